@@ -1,0 +1,104 @@
+"""Plain data: what state, arguments and results are made of."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping
+from decimal import MAX_PREC, Context, Decimal
+from enum import Enum
+from hashlib import blake2b
+from typing import Any, NoReturn
+
+MAX_DEPTH = 100
+_EXACT = Context(prec=MAX_PREC)
+
+to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+_to_sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if fields.setdefault(name, value) != value:
+            raise ValueError(f"'{name}' appears twice")
+    return fields
+
+
+JSON_DECODER = json.JSONDecoder(parse_constant=_refuse_constant, object_pairs_hook=_refuse_repeats)
+
+
+def from_json(text: str) -> Any:
+    """Read JSON from outside. Raises ValueError, also for NaN and for nesting past `MAX_DEPTH`."""
+    try:
+        return plain(JSON_DECODER.decode(text), finite=True)
+    except RecursionError:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
+
+
+def pack(value: Any) -> bytes:
+    """Bytes for a BLOB column, which unlike text holds NUL and lone surrogates in every database."""
+    return to_json(value).encode("utf-8", "surrogatepass")
+
+
+def unpack(blob: bytes | None) -> Any:
+    return None if blob is None else json.loads(blob)
+
+
+def digest(*values: Any) -> str:
+    """Equal for equal plain data, whatever the key order, and for 199 and 199.0."""
+    return blake2b(_to_sorted_json(_whole_numbers(values)).encode(), digest_size=12).hexdigest()
+
+
+def _whole_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def plain(value: Any, *, finite: bool = False, depth: int = 0) -> Any:
+    """A copy made of JSON's types. NaN and infinity become text, or with `finite` a ValueError."""
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if depth > MAX_DEPTH:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, float | Decimal):
+        return _number(value, finite)
+    if isinstance(value, Mapping):
+        return {str(plain(key)): plain(item, finite=finite, depth=depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, finite=finite, depth=depth + 1) for item in value]
+    return plain(_simpler(value), finite=finite, depth=depth + 1)
+
+
+def _number(value: float | Decimal, finite: bool) -> int | float | str:
+    if not math.isfinite(value):
+        if finite:
+            raise ValueError(f"{value} is not a finite number")
+        return str(value)
+    if isinstance(value, float):
+        return float(value)
+    if value == value.to_integral_value():
+        return int(value)
+    # Money stays a number for rules and models, unless a float would lose one of its digits.
+    return float(value) if Decimal(repr(float(value))) == value else str(value.normalize(_EXACT))
+
+
+def _simpler(value: Any) -> Any:
+    from pydantic import BaseModel
+    from pydantic_core import to_jsonable_python
+
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, BaseModel):
+        return value.model_dump(by_alias=True)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    return to_jsonable_python(value, bytes_mode="base64", fallback=str)

@@ -1,0 +1,93 @@
+"""Runs and requests, as callers see them."""
+
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+
+class Status(StrEnum):
+    RECEIVED = "received"
+    PLANNING = "planning"
+    TOOL_PENDING = "tool_pending"
+    TOOL_RUNNING = "tool_running"
+    OBSERVING = "observing"
+    WAITING_HUMAN = "waiting_human"
+    COMPLETED = "completed"
+    FAILED_RETRYABLE = "failed_retryable"
+    FAILED_FINAL = "failed_final"
+    CANCELLED = "cancelled"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+FINAL = frozenset({Status.COMPLETED, Status.FAILED_FINAL, Status.CANCELLED})
+
+RequestKind = Literal["approval", "outcome_unknown", "review", "question", "fallback"]
+
+DECISIONS: dict[RequestKind, tuple[str, ...]] = {
+    "approval": ("approve", "edit", "reject"),
+    "outcome_unknown": ("done", "retry", "abort"),
+    "review": ("approve", "reject"),
+    "question": ("answer",),
+    "fallback": ("retry", "answer", "abort"),
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """Something that a run needs from a person."""
+
+    id: str
+    kind: RequestKind
+    node: str
+    reason: str
+    tool: str | None = None
+    args: dict[str, Any] | None = None
+    approver: str | None = None
+    """The permission that whoever decides must hold."""
+    expires_at: float | None = None
+
+    @property
+    def decisions(self) -> tuple[str, ...]:
+        return DECISIONS[self.kind]
+
+    def as_data(self) -> dict[str, Any]:
+        return vars(self) | {"decisions": list(self.decisions)}
+
+
+@dataclass
+class Usage:
+    model_calls: int = 0
+    tool_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run as it stood when a call returned."""
+
+    run_id: str
+    status: Status
+    output: Any = None
+    results: dict[str, Any] = field(default_factory=dict)
+    pending: list[Request] = field(default_factory=list)
+    error: str | None = None
+    usage: Usage = field(default_factory=Usage)
+
+    @property
+    def id(self) -> str:
+        return self.run_id
+
+    def as_data(self) -> dict[str, Any]:
+        """The object that `--json` prints."""
+        return vars(self) | {
+            "pending": [request.as_data() for request in self.pending],
+            "usage": asdict(self.usage),
+        }
