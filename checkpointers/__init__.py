@@ -1,0 +1,1 @@
+"""All SQL: checkpoints, runs and leases, the write ledger and requests."""

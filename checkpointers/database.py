@@ -1,0 +1,70 @@
+"""The seam between the stores, which are plain functions of a transaction, and a database engine."""
+
+import os
+from collections.abc import Callable, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from handrail.core.errors import ConfigError, StorageError
+
+T = TypeVar("T")
+DEFAULT_URL = "sqlite:///.handrail/runs.db"
+
+
+class Rows(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+    def fetchone(self) -> Any: ...
+    def fetchall(self) -> list[Any]: ...
+
+
+class Transaction(Protocol):
+    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Rows: ...
+
+
+class Database(Protocol):
+    """Runs `work(transaction, *args)` atomically, and returns once it is durable.
+
+    `work` may be run again after a rollback, so it changes nothing but the database.
+    """
+
+    async def write(self, work: Callable[..., T], *args: Any) -> T: ...
+    async def read(self, work: Callable[..., T], *args: Any) -> T: ...
+    def read_now(self, work: Callable[..., T], *args: Any) -> T: ...
+    def write_now(self, work: Callable[..., T], *args: Any) -> T: ...
+    def close(self) -> None: ...
+
+
+def open_database(url: str | os.PathLike[str] | None, *, create: bool = True) -> Database:
+    """Nothing is opened until the first transaction."""
+    from handrail.checkpointers.sqlite import SqliteDatabase
+
+    url = os.fspath(url or os.environ.get("HANDRAIL_DB") or DEFAULT_URL)
+    path = url.removeprefix("sqlite:///")
+    if "://" in path or path.startswith("sqlite:") or not path:
+        # The rest of the URL may hold a password.
+        raise ConfigError(f"cannot use this '{url.partition(':')[0]}' database URL; write sqlite:///PATH")
+    return SqliteDatabase(None if path == ":memory:" else Path(path).expanduser().absolute(), create)
+
+
+def migrations() -> list[str]:
+    scripts = [
+        file for file in files("handrail.checkpointers.migrations").iterdir() if file.name.endswith(".sql")
+    ]
+    return [file.read_text("utf-8") for file in sorted(scripts, key=lambda file: file.name)]
+
+
+def migrate(tx: Transaction) -> None:
+    tx.execute("CREATE TABLE IF NOT EXISTS handrail_schema (version INTEGER PRIMARY KEY)")
+    (current,) = tx.execute("SELECT COALESCE(MAX(version), 0) FROM handrail_schema").fetchone()
+    scripts = migrations()
+    if current > len(scripts):
+        raise StorageError(
+            f"the database has schema version {current}, from a newer Handrail; "
+            f"this one knows up to version {len(scripts)}"
+        )
+    for version, script in enumerate(scripts[current:], current + 1):
+        for statement in script.split(";\n"):
+            tx.execute(statement)
+        tx.execute("INSERT INTO handrail_schema VALUES (?)", [version])

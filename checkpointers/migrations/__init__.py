@@ -1,0 +1,1 @@
+"""Numbered schema changes. A released file is never edited."""

@@ -1,0 +1,160 @@
+"""Requests to people. Each belongs to one place in one run, and is answered once."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from handrail.checkpointers.database import Transaction
+from handrail.core.data import pack, unpack
+from handrail.core.errors import ConflictError, NotFoundError
+from handrail.core.runs import Request, RequestKind
+
+# How a request ends when no person answers it.
+EXPIRED = "expired"
+VOID = "void"
+
+
+@dataclass(frozen=True)
+class RequestRecord:
+    request: Request
+    run_key: str
+    slot: str
+    digest: str | None = None
+    subject: str | None = None
+    origin: tuple[str, str] | None = None
+    """The flow, and the tool version or node in it, that an edit or an answer must fit."""
+    decision: str | None = None
+    value: Any = None
+    decided_by: str | None = None
+
+    @property
+    def id(self) -> str:
+        return self.request.id
+
+
+def new_id() -> str:
+    return f"req_{secrets.token_hex(8)}"
+
+
+_SELECT = """SELECT id, kind, detail, expires_at, run_key, slot, digest, subject, decision, value, decided_by
+    FROM requests"""
+
+
+def _select(tx: Transaction, where: str, parameters: Sequence[Any]) -> list[RequestRecord]:
+    return [_record(row) for row in tx.execute(f"{_SELECT} WHERE {where}", parameters).fetchall()]
+
+
+def _record(row: Any) -> RequestRecord:
+    request_id, kind, detail, expires_at, run_key, slot, digest, subject, decision, value, decided_by = row
+    fields = unpack(detail)
+    origin = fields.pop("origin")
+    request = Request(request_id, kind, expires_at=expires_at, **fields)
+    return RequestRecord(
+        request, run_key, slot, digest, subject, origin and tuple(origin), decision, unpack(value), decided_by
+    )
+
+
+def open_once(tx: Transaction, new: RequestRecord) -> RequestRecord:
+    """Open a request, or return the one that this place in the run has already made."""
+    request = new.request
+    detail = {name: getattr(request, name) for name in ("node", "reason", "tool", "args", "approver")}
+    tx.execute(
+        """INSERT INTO requests (id, run_key, slot, kind, subject, digest, detail, expires_at, created_at)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run_key, slot, kind) DO NOTHING""",
+        [
+            request.id, new.run_key, new.slot, request.kind, new.subject, new.digest,
+            pack(detail | {"origin": new.origin}), request.expires_at, time.time(),
+        ],
+    )  # fmt: skip
+    return at(tx, new.run_key, new.slot, request.kind) or new
+
+
+def at(tx: Transaction, run_key: str, slot: str, kind: RequestKind) -> RequestRecord | None:
+    return next(iter(_select(tx, "run_key = ? AND slot = ? AND kind = ?", [run_key, slot, kind])), None)
+
+
+def get(tx: Transaction, request_id: str, tenant: str | None = None) -> RequestRecord:
+    found = _select(
+        tx,
+        "id = ? AND EXISTS (SELECT 1 FROM runs WHERE key = run_key AND tenant = COALESCE(?, tenant))",
+        [request_id, tenant],
+    )
+    if not found:
+        raise NotFoundError(f"there is no request '{request_id}'")
+    return found[0]
+
+
+def current(tx: Transaction, run_key: str, request_ids: Sequence[str]) -> list[RequestRecord]:
+    expire(tx, run_key)
+    return by_id(tx, run_key, request_ids)
+
+
+def by_id(tx: Transaction, run_key: str, request_ids: Sequence[str]) -> list[RequestRecord]:
+    wanted = set(request_ids)
+    return [record for record in of_run(tx, run_key) if record.id in wanted]
+
+
+def of_run(tx: Transaction, run_key: str) -> list[RequestRecord]:
+    return _select(tx, "run_key = ? ORDER BY created_at, id", [run_key])
+
+
+def pending(tx: Transaction, run_key: str) -> list[Request]:
+    records = _select(tx, "run_key = ? AND decision IS NULL ORDER BY created_at, id", [run_key])
+    return [record.request for record in records]
+
+
+def approvals_bearing_on(tx: Transaction, run_key: str, slot: str, tool: str) -> list[RequestRecord]:
+    """This call's own approval, and those of the same tool that were not simply approved."""
+    where = f"""run_key = ? AND slot = ? AND kind = 'approval' UNION ALL {_SELECT} WHERE run_key = ?
+        AND decision IN ('reject', 'edit', '{EXPIRED}') AND subject = ? AND kind = 'approval' AND slot <> ?"""
+    return _select(tx, where, [run_key, slot, run_key, tool, slot])
+
+
+def extensions(tx: Transaction, run_key: str, limit: str) -> int:
+    """How often a person has let the run go past this limit."""
+    query = """SELECT COUNT(*) FROM requests
+        WHERE run_key = ? AND decision = 'retry' AND subject = ? AND kind = 'fallback'"""
+    return int(tx.execute(query, [run_key, limit]).fetchone()[0])
+
+
+def decide(tx: Transaction, request_id: str, decision: str, value: Any, by: str) -> None:
+    """Of any number of callers, exactly one gets through. The others learn who did."""
+    now = time.time()
+    decided = tx.execute(
+        """UPDATE requests SET decision = ?, value = ?, decided_by = ?, decided_at = ?
+        WHERE id = ? AND decision IS NULL AND (expires_at IS NULL OR expires_at > ?)""",
+        [decision, pack(value), by, now, request_id, now],
+    )
+    if not decided.rowcount:
+        raise already_closed(get(tx, request_id))
+
+
+def already_closed(record: RequestRecord) -> ConflictError:
+    if record.decision == VOID:
+        return ConflictError(f"request {record.id} no longer needs an answer: {record.decided_by}")
+    if record.decision in (None, EXPIRED):
+        return ConflictError(f"request {record.id} has expired")
+    return ConflictError(
+        f"request {record.id} was already answered '{record.decision}' by {record.decided_by}"
+    )
+
+
+def _close(tx: Transaction, decision: str, why: str | None, where: str, parameters: Sequence[Any]) -> None:
+    tx.execute(
+        f"UPDATE requests SET decision = ?, decided_by = ?, decided_at = ? WHERE decision IS NULL AND {where}",
+        [decision, why, time.time(), *parameters],
+    )
+
+
+def expire(tx: Transaction, run_key: str) -> None:
+    _close(tx, EXPIRED, None, "run_key = ? AND expires_at <= ?", [run_key, time.time()])
+
+
+def void(tx: Transaction, run_key: str, slot: str, why: str) -> None:
+    _close(tx, VOID, why, "run_key = ? AND slot = ?", [run_key, slot])
+
+
+def void_all(tx: Transaction, run_key: str) -> None:
+    _close(tx, VOID, "its run has ended", "run_key = ?", [run_key])
