@@ -1,0 +1,1 @@
+"""Graph state and the nodes that change it."""

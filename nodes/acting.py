@@ -1,0 +1,126 @@
+"""An agent's tool node: the calls of one model turn, reads together and writes in order."""
+
+from typing import Any
+
+from handrail.core.loops import all_of
+from handrail.core.runs import Status
+from handrail.nodes import budget
+from handrail.nodes.answers import read_arguments
+from handrail.nodes.journal import Visit
+from handrail.nodes.plan import Agent
+from handrail.nodes.scopes import VisitScope
+from handrail.nodes.signals import Failure, Pause
+from handrail.nodes.state import Entry
+from handrail.nodes.step import Step
+from handrail.nodes.tools import gate
+from handrail.nodes.tools.call import Call
+from handrail.nodes.tools.presentation import present
+from handrail.nodes.tools.tool import failed, succeeded
+from handrail.nodes.tools.toolbox import Toolbox, toolbox_for
+
+Proposal = tuple[str, Call | Entry]
+"""The provider's id, and the call, or else the ready answer to something that is not one."""
+
+
+async def act(agent: Agent, step: Step, visit: Visit) -> str:
+    frame, repeats = step.frame, step.frame.plan.limits.max_repeats
+    proposals = _unanswered(await toolbox_for(agent, frame, visit), step, visit)
+    if visit.streak > repeats and not visit.mistakes:
+        names = ", ".join(call["function"]["name"] for call in visit.unanswered)
+        raise Failure(
+            "loop",
+            f"{agent.name} made the same call ({names}) more than max_repeats ({repeats}) times in a row",
+        )
+    await budget.check_spending(frame)
+    done = 0
+    while done < len(proposals):
+        await budget.seconds_left(frame)
+        batch = _next_batch(proposals, done)
+        done += len(batch)
+        answers = await all_of([_answer(call) for _, call in batch])
+        for (call_id, _), answer in zip(batch, answers, strict=True):
+            if isinstance(answer, dict):
+                step.record(visit, "call", id=call_id, **answer)
+        if failures := [answer for answer in answers if isinstance(answer, Failure)]:
+            raise failures[0]
+        if waiting := [id_ for answer in answers if isinstance(answer, Pause) for id_ in answer.request_ids]:
+            raise Pause(*waiting, *await _ask_ahead(proposals, done))
+    frame.run.record.status = Status.OBSERVING
+    return agent.name
+
+
+def _unanswered(toolbox: Toolbox, step: Step, visit: Visit) -> list[Proposal]:
+    turn = next(entry for entry in reversed(visit.transcript) if entry["kind"] == "model")
+    scope, open_ids = VisitScope(step.frame, visit), {call["id"] for call in visit.unanswered}
+    proposals: list[Proposal] = []
+    for position, proposed in enumerate(turn["message"]["tool_calls"]):
+        if proposed["id"] in open_ids:
+            name = proposed["function"]["name"]
+            args = read_arguments(proposed["function"]["arguments"], "cut_off" in turn)
+            if tool := toolbox.by_name.get(name):
+                proposals.append(
+                    (proposed["id"], Call(scope, step.frame.plan, tool, f"{visit.turns}.{position}", args))
+                )
+            else:
+                proposals.append((proposed["id"], {"tool": None, **_not_a_tool(toolbox, name, args)}))
+    return proposals
+
+
+def _not_a_tool(toolbox: Toolbox, name: str, args: Any) -> Entry:
+    if name == toolbox.opener_name:
+        for group, names in toolbox.groups.items():
+            if isinstance(args, dict) and args.get("group") == group.name:
+                return {
+                    "result": succeeded(f"You now have: {toolbox.wire_names(names)}."),
+                    "opened": group.name,
+                }
+        error = f"There is no such group; choose from: {', '.join(group.name for group in toolbox.groups)}."
+    elif name == toolbox.answer_name:
+        error = f"That answer came before the results of your other calls; read them, then call {name} on its own."
+    else:
+        error = f"You have no tool named {name[:100]!r}; your tools are: {toolbox.wire_names()}."
+    return {"result": failed(error), "mistake": True}
+
+
+def _next_batch(proposals: list[Proposal], start: int) -> list[Proposal]:
+    end = start
+    while end < len(proposals) and not _writes(proposals[end][1]):
+        end += 1
+    return proposals[start : max(end, start + 1)]
+
+
+def _writes(call: Call | Entry) -> bool:
+    return isinstance(call, Call) and call.tool.rules.writes
+
+
+async def _answer(call: Call | Entry) -> Entry | Pause | Failure:
+    try:
+        return await make_call(call) if isinstance(call, Call) else call
+    except (Pause, Failure) as stop:
+        return stop
+
+
+async def _ask_ahead(proposals: list[Proposal], start: int) -> list[str]:
+    request_ids = []
+    seen = {call.digest for _, call in proposals[:start] if isinstance(call, Call)}
+    for _, call in proposals[start:]:
+        if isinstance(call, Call) and call.digest not in seen:
+            seen.add(call.digest)
+            request_ids += await gate.ask_ahead(call)
+    return request_ids
+
+
+async def make_call(call: Call) -> Entry:
+    """Put a call through the gate, and describe it for the log."""
+    run, name = call.run, call.tool.name
+    outcome = await gate.call_tool(call)
+    run.record.usage.tool_calls += 1
+    run.emit("tool_finished", call.node, tool=name, args=outcome.args, note=outcome.note, **outcome.result)
+    optional = {
+        "shown": await present(outcome.result, call.tool.rules, outcome.note),
+        "mistake": outcome.mistake,
+        "transient": outcome.transient,
+    }
+    return {"tool": name, "args": outcome.args, "result": outcome.result} | {
+        k: v for k, v in optional.items() if v
+    }

@@ -1,0 +1,145 @@
+"""The agent node: one model turn, which ends in tool calls, a result or a repair."""
+
+import asyncio
+import logging
+from typing import Any
+
+from handrail.core.data import digest, to_json
+from handrail.core.runs import Status
+from handrail.nodes import budget
+from handrail.nodes.answers import object_in, read_arguments, without_thinking
+from handrail.nodes.journal import Visit
+from handrail.nodes.models.interface import ModelError, Prompt, Reply
+from handrail.nodes.models.wire import text_of
+from handrail.nodes.plan import Agent, ModelPlan
+from handrail.nodes.prompts import messages_for
+from handrail.nodes.shapes import Mismatch
+from handrail.nodes.signals import Failure
+from handrail.nodes.step import Step, tools_node
+from handrail.nodes.tools.tool import failed
+from handrail.nodes.tools.toolbox import toolbox_for
+
+log = logging.getLogger("handrail")
+MOST_REPAIRS = 2
+MOST_MISTAKES = 3
+CHARACTERS_PER_TOKEN = 3
+
+
+async def think(agent: Agent, step: Step, visit: Visit) -> str | None:
+    frame = step.frame
+    step.announce(visit)
+    _check_visit_limits(agent, step, visit)
+    await budget.check_spending(frame)
+    toolbox = await toolbox_for(agent, frame, visit)
+    messages = messages_for(agent, frame, visit, toolbox.answer_name)
+    tools = toolbox.offer(messages[visit.opening - 1]["content"], visit)
+    on_token = (
+        (lambda text: frame.run.emit("token", agent.name, text=text)) if frame.run.wants_tokens else None
+    )
+    reply = await _ask(agent, step, Prompt(messages, tools, step.config, on_token))
+
+    calls, was_cut_off = reply.message.get("tool_calls", []), reply.finish_reason == "length"
+    _give_unique_ids(calls, visit)
+    proposals = [
+        (call["function"]["name"], read_arguments(call["function"]["arguments"], was_cut_off))
+        for call in calls
+    ]
+    details: dict[str, Any] = {"cut_off": True} if was_cut_off else {}
+    if any(name != toolbox.answer_name for name, _ in proposals):
+        signature = digest(
+            [(name, str(args) if isinstance(args, Mismatch) else args) for name, args in proposals]
+        )
+        step.record(visit, "model", message=reply.message, signature=signature[:12], **details)
+        frame.run.record.status = Status.TOOL_PENDING
+        return tools_node(agent.name)
+    step.record(visit, "model", message=reply.message, **details)
+    frame.run.record.status = Status.PLANNING
+    try:
+        step.finish(visit, _result(agent, reply, [args for _, args in proposals]))
+    except Mismatch as mismatch:
+        how = f"Call {toolbox.answer_name} with your result." if agent.output else "Answer again, in text."
+        complaint = f"That answer cannot be used ({mismatch}). {how}"
+        for call in calls:
+            step.record(
+                visit, "call", id=call["id"], tool=None, result=failed(complaint), repair=call is calls[0]
+            )
+        if not calls:
+            step.record(visit, "repair", text=complaint)
+        return agent.name
+    return None
+
+
+def _check_visit_limits(agent: Agent, step: Step, visit: Visit) -> None:
+    if visit.repairs > MOST_REPAIRS or visit.mistakes > MOST_MISTAKES:
+        last = next(
+            entry
+            for entry in reversed(visit.transcript)
+            if entry["kind"] == "repair" or entry.get("mistake") or entry.get("repair")
+        )
+        told = last.get("text") or last["result"]["error"]
+        what = f"gave no usable result after {MOST_REPAIRS} repairs"
+        if visit.mistakes > MOST_MISTAKES:
+            what = f"had a call refused or broken in {visit.mistakes} turns in a row"
+        raise Failure(
+            "tool_error", f"{agent.name} {what}. It was last told: {told}", bool(last.get("transient"))
+        )
+    if visit.steps >= (limit := step.frame.plan.limits.max_steps):
+        raise Failure("limit", f"{agent.name} has made max_steps ({limit}) model calls without finishing")
+
+
+async def _ask(agent: Agent, step: Step, prompt: Prompt) -> Reply:
+    run, problems = step.frame.run, []
+    for model in agent.model.chain():
+        try:
+            async with asyncio.timeout(await budget.seconds_left(step.frame)):
+                reply = await run.services.model(model).reply(prompt)
+        except TimeoutError:
+            await budget.seconds_left(step.frame)
+            problems.append(f"the model '{model.name}' did not answer before the deadline")
+        except ModelError as error:
+            problems.append(f"the model '{model.name}' {error}")
+        else:
+            _count(step, model, prompt, reply)
+            if refusal := reply.message.get("refusal"):
+                raise Failure("agent_error", f"{agent.name}: the model '{model.name}' refused: {refusal}")
+            if problems:
+                log.warning("%s, so '%s' answered", "; ".join(problems), model.name)
+            return reply
+    raise Failure("agent_error", f"{agent.name}: {'; '.join(problems)}", retryable=True)
+
+
+def _count(step: Step, model: ModelPlan, prompt: Prompt, reply: Reply) -> None:
+    """Estimated when the provider reports no usage, so that limits still bite."""
+    usage = step.frame.run.record.usage
+    sent = reply.input_tokens or len(to_json([prompt.messages, prompt.tools])) // CHARACTERS_PER_TOKEN
+    received = reply.output_tokens or len(to_json(reply.message)) // CHARACTERS_PER_TOKEN
+    usage.model_calls += 1
+    usage.input_tokens += sent
+    usage.output_tokens += received
+    if model.price:
+        usage.cost += (sent * model.price[0] + received * model.price[1]) / 1_000_000
+
+
+def _give_unique_ids(calls: list[dict[str, Any]], visit: Visit) -> None:
+    """Providers leave ids out and reuse them, yet refuse a request in which they do not pair up."""
+    used = set()
+    for position, call in enumerate(calls):
+        if not call["id"] or call["id"] in used or call["id"] in visit.call_ids:
+            call["id"] = digest(visit.id, visit.turns, position)[:9]
+        used.add(call["id"])
+
+
+def _result(agent: Agent, reply: Reply, answers: list[Any]) -> Any:
+    if reply.finish_reason in ("length", "content_filter"):
+        raise Mismatch("it was cut off")
+    text = without_thinking(text_of(reply.message["content"]))
+    if agent.output is None:
+        if not text.strip():
+            raise Mismatch("it is empty")
+        return text
+    if any(answer != answers[0] for answer in answers[1:]):
+        raise Mismatch("it gives several different results")
+    value = answers[0] if answers else object_in(text)
+    if isinstance(value, Mismatch):
+        raise value
+    return agent.output.check(value).plain

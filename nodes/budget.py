@@ -1,0 +1,30 @@
+"""The limits that count across a whole run: tokens, cost and working time."""
+
+from handrail.checkpointers import requests
+from handrail.nodes.context import Frame
+from handrail.nodes.signals import Failure
+
+
+async def check_spending(frame: Frame) -> None:
+    usage, limits = frame.run.record.usage, frame.plan.limits
+    await _room(frame, "max_tokens", limits.max_tokens, usage.tokens, f"used {usage.tokens} tokens")
+    if limits.max_cost is not None:
+        await _room(frame, "max_cost", limits.max_cost, usage.cost, f"cost {usage.cost:g}")
+
+
+async def seconds_left(frame: Frame) -> float:
+    worked = frame.run.lease.worked
+    return await _room(frame, "deadline", frame.plan.limits.deadline, worked, f"worked for {worked:.1f}s")
+
+
+async def _room(frame: Frame, name: str, limit: float, used: float, usage: str) -> float:
+    """A person's `retry` past a limit grants that much again."""
+    allowed = limit
+    if used >= allowed:
+        allowed *= 1 + await frame.run.services.database.read(requests.extensions, frame.run.record.key, name)
+    if used >= allowed:
+        unit = "s" if name == "deadline" else ""
+        raise Failure(
+            "limit", f"the run has {usage}, which reaches its {name} ({allowed:.10g}{unit})", limit=name
+        )
+    return allowed - used

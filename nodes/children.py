@@ -1,0 +1,56 @@
+"""Running a frame's graph: the flow's own, or one inside a node for a sub-flow or a `for_each` item."""
+
+from typing import Any, NamedTuple
+
+from langchain_core.runnables import RunnableConfig
+
+from handrail.checkpointers import checkpoints
+from handrail.checkpointers.saver import SESSION_KEY
+from handrail.nodes.context import FRAME_KEY, Frame
+from handrail.nodes.journal import Visit, arrival
+from handrail.nodes.plan import Plan
+from handrail.nodes.signals import Pause
+from handrail.nodes.state import State
+
+# The flow's own limits end every run. LangGraph's would only cut one short without naming a cause.
+RECURSION_LIMIT = 1_000_000
+
+
+class Ending(NamedTuple):
+    result: Any
+    shown: str | None
+
+
+def first_state(plan: Plan) -> State:
+    arrivals = {node: arrival(node, []) for node in plan.start}
+    active: Any = {entry["visit"]: {"at": node, "sent_by": "__start__"} for node, entry in arrivals.items()}
+    return {"log": list(arrivals.values()), "active": active}
+
+
+async def run_frame(frame: Frame, config: RunnableConfig | None = None) -> None:
+    """Start the graph, or go on from its checkpoint. Raises Pause or Failure if it does not finish."""
+    run, session = frame.run, frame.session
+    # A frame has a checkpoint thread of its own, named by its place in the run. LangGraph's
+    # sub-graph namespaces go by the order of calls, which a replay does not keep.
+    thread_id = run.record.key + (f"/{frame.path}" if frame.path else "")
+    session.lease = run.lease
+    session.is_new = session.is_new or not await run.services.database.read(checkpoints.exists, thread_id)
+    configurable = {"thread_id": thread_id, FRAME_KEY: frame, SESSION_KEY: session}
+    await run.services.graph(frame.plan).ainvoke(
+        first_state(frame.plan) if session.is_new else None,
+        {**(config or {}), "configurable": configurable, "recursion_limit": RECURSION_LIMIT},
+        durability="sync",
+        stream_mode=[],
+    )
+    state = session.base.tables["channel_values"]
+    frame.journal.catch_up(state["log"])
+    if state["active"]:
+        raise Pause(*frame.awaited)
+
+
+async def run_child(parent: Frame, visit: Visit, plan: Plan, path: str, given: Any, **item: Any) -> Ending:
+    item_path = path if plan.is_item else parent.item_path
+    frame = Frame(parent.run, plan, given, (parent, visit), path, item_path=item_path, **item)
+    await run_frame(frame)
+    ends = frame.journal.ends()
+    return Ending(frame.journal.output(), ends[0].shown if len(ends) == 1 else None)

@@ -1,0 +1,138 @@
+"""What nodes work with besides graph state. It comes from the caller and from SQL, so it can be trusted."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+from weakref import WeakValueDictionary
+
+from handrail.checkpointers import leases, requests
+from handrail.checkpointers.database import Database
+from handrail.checkpointers.leases import Lease
+from handrail.checkpointers.requests import RequestRecord
+from handrail.checkpointers.runs import RunRecord
+from handrail.checkpointers.saver import Session
+from handrail.core.data import pack
+from handrail.core.events import Event, EventKind
+from handrail.nodes.journal import Journal, Visit
+from handrail.nodes.plan import ModelPlan, Plan
+from handrail.nodes.signals import Failure
+from handrail.nodes.tools.cache import ReadCache
+from handrail.nodes.tools.tool import Tool, Unavailable
+
+if TYPE_CHECKING:
+    from handrail.nodes.models.interface import Model
+    from handrail.nodes.tools.toolbox import Toolbox
+
+log = logging.getLogger("handrail")
+FRAME_KEY = "__handrail_frame"
+# Not on ActiveRun, because under `flow.graph` each parallel node has an ActiveRun of its own.
+_locks: WeakValueDictionary[tuple[object, str, str], asyncio.Lock] = WeakValueDictionary()
+
+
+class Services(Protocol):
+    """What outlives a run. The runtime provides it."""
+
+    database: Database
+    cache: ReadCache
+    deployed: Plan
+    """The flow as it is now, which may be newer than the text that a run started with."""
+
+    def model(self, plan: ModelPlan) -> "Model": ...
+    def graph(self, plan: Plan) -> Any: ...
+
+
+@dataclass(eq=False)
+class ActiveRun:
+    """One stretch of a run: from its start or resumption to its end or next wait."""
+
+    services: Services
+    plan: Plan
+    lease: Lease
+    conversation: list[dict[str, Any]] = field(default_factory=list)
+    listener: Callable[[Event], None] | None = None
+    wants_tokens: bool = False
+    writing: dict["asyncio.Future[Any]", float] = field(default_factory=dict)
+    """Writes under way, with the loop times of their timeouts. A stretch that is cut short waits for them."""
+
+    @property
+    def record(self) -> RunRecord:
+        return self.lease.run
+
+    def emit(self, kind: EventKind, node: str | None = None, /, **data: Any) -> None:
+        if self.listener:
+            try:
+                self.listener(Event(kind, self.record.id, node, deepcopy(data)))
+            except Exception:  # whoever watches a run must not be able to break it
+                log.exception("an event listener failed")
+
+    def lock(self, name: str) -> asyncio.Lock:
+        return _locks.setdefault((asyncio.get_running_loop(), self.record.key, name), asyncio.Lock())
+
+    async def ask(self, new: RequestRecord) -> RequestRecord:
+        """Open a request, or get the one that this place in the run opened before."""
+        record = await self.lease.write(requests.open_once, new)
+        self.announce(new, record)
+        return record
+
+    def announce(self, new: RequestRecord, stored: RequestRecord | None) -> None:
+        if stored and stored.id == new.id:
+            self.emit("request", new.request.node, **new.request.as_data())
+
+    async def bind(self, plan: Plan) -> None:
+        """Settle wildcards and versions when the run first enters a flow. They stay so from then on."""
+        record, registry = self.record, plan.registry
+        if plan.file in record.bindings or not (registry.wildcards or registry.defaults):
+            return
+        async with self.lock("bindings"):
+            if plan.file not in record.bindings:
+                with _as_failure():
+                    bound = record.bindings | {plan.file: await registry.bind(record.identity)}
+                await self.lease.write(leases.save_bindings, record.key, pack(bound))
+                record.bindings = bound
+
+    async def tool(self, plan: Plan, name: str) -> Tool:
+        with _as_failure():
+            return await plan.registry.find(
+                name, self.record.identity.tenant, self.record.bindings.get(plan.file)
+            )
+
+
+@contextmanager
+def _as_failure() -> Iterator[None]:
+    try:
+        yield
+    except Unavailable as error:
+        raise Failure("tool_error", str(error), retryable=True) from error
+
+
+@dataclass(eq=False)
+class Frame:
+    """One graph at work in a run: the flow itself, a sub-flow, or one item of a `for_each`."""
+
+    run: ActiveRun
+    plan: Plan
+    input: Any
+    caller: "tuple[Frame, Visit] | None" = None
+    path: str = ""
+    item: Any = None
+    items: list[Any] | None = None
+    """The whole list that `item` is from."""
+    item_path: str = ""
+    """The path of the nearest `for_each` item around this frame."""
+    journal: Journal = field(default_factory=Journal)
+    session: Session = field(default_factory=Session)
+    awaited: set[str] = field(default_factory=set)
+    """The open requests on which its graph was interrupted."""
+    toolboxes: dict[str, "Toolbox"] = field(default_factory=dict)
+
+    @property
+    def renewals(self) -> int:
+        """Grows whenever someone outside this graph asks for its failure to be tried again."""
+        if self.caller is None:
+            return self.run.record.resumptions
+        frame, visit = self.caller
+        return frame.renewals + visit.retries

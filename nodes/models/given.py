@@ -1,0 +1,95 @@
+"""A `BaseChatModel` that the caller passed in."""
+
+import asyncio
+import logging
+from typing import Any
+
+from langchain_core.callbacks import AsyncCallbackHandler
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables.config import merge_configs
+
+from handrail.core.data import plain, to_json
+from handrail.core.text import shorten
+from handrail.nodes.models.interface import ModelError, Prompt, Reply
+from handrail.nodes.models.messages import to_langchain
+from handrail.nodes.models.wire import Assembly, read_reply
+
+log = logging.getLogger("handrail")
+
+
+class _Pieces(AsyncCallbackHandler):
+    """Keeps streamed arguments as they were sent. LangChain completes those that were cut off."""
+
+    def __init__(self, prompt: Prompt) -> None:
+        self.assembly, self.on_token, self.has_text = Assembly(), prompt.on_token, False
+
+    async def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    async def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
+        message = getattr(chunk, "message", None)
+        for piece in getattr(message, "tool_call_chunks", ()):
+            self.assembly.add_call({**piece, "function": {"name": piece["name"], "arguments": piece["args"]}})
+        if self.on_token and message and message.text:
+            self.has_text = True
+            self.on_token(str(message.text))
+
+
+class GivenModel:
+    def __init__(self, chat: BaseChatModel, timeout: float) -> None:
+        self._chat, self._timeout = chat, timeout
+
+    async def reply(self, prompt: Prompt) -> Reply:
+        pieces = _Pieces(prompt)
+        messages = [to_langchain(message) for message in prompt.messages]
+        try:
+            async with asyncio.timeout(self._timeout):
+                answer = await self._with_tools(prompt).ainvoke(
+                    messages, merge_configs(prompt.config, {"callbacks": [pieces]})
+                )
+        except TimeoutError:
+            raise ModelError(f"did not answer within {self._timeout:g}s") from None
+        except Exception as error:
+            log.debug("the model raised an exception", exc_info=True)
+            raise ModelError(f"raised {type(error).__name__}: {shorten(str(error), 500)}") from error
+        if prompt.on_token and answer.text and not pieces.has_text:
+            prompt.on_token(str(answer.text))
+        return _read(answer, pieces.assembly.calls())
+
+    def _with_tools(self, prompt: Prompt) -> Any:
+        if not prompt.tools:
+            return self._chat
+        try:
+            return self._chat.bind_tools(prompt.tools)
+        except NotImplementedError:
+            return self._chat.bind(tools=prompt.tools)
+
+    async def close(self) -> None:
+        """The model is its caller's to close."""
+
+
+def _read(answer: Any, streamed_calls: list[dict[str, Any]]) -> Reply:
+    arguments = [(call, to_json(plain(call["args"]))) for call in answer.tool_calls]
+    arguments += [(call, call["args"] or "unreadable") for call in answer.invalid_tool_calls]
+    calls = [
+        {"id": call["id"], "function": {"name": call["name"], "arguments": text}} for call, text in arguments
+    ]
+    metadata, usage = answer.response_metadata, answer.usage_metadata or {}
+    stop = str(metadata.get("finish_reason") or metadata.get("stop_reason")).lower()
+    reply = read_reply(
+        {
+            "choices": [
+                {
+                    "message": {"content": answer.content, "tool_calls": streamed_calls or calls},
+                    "finish_reason": "length" if stop in ("length", "max_tokens") else stop,
+                }
+            ],
+            "usage": {
+                "prompt_tokens": usage.get("input_tokens"),
+                "completion_tokens": usage.get("output_tokens"),
+            },
+        }
+    )
+    if isinstance(answer.content, list):  # blocks such as signed thinking must go back as they came
+        reply.message["content"] = plain(answer.content)
+    return reply

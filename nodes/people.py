@@ -1,0 +1,53 @@
+"""The nodes at which a person decides: `review` and `notify.human`."""
+
+import time
+
+from handrail.checkpointers import requests
+from handrail.checkpointers.requests import RequestRecord
+from handrail.core.runs import Request
+from handrail.nodes.journal import Visit
+from handrail.nodes.plan import Review
+from handrail.nodes.scope import as_text
+from handrail.nodes.scopes import VisitScope
+from handrail.nodes.signals import Failure, Pause
+from handrail.nodes.step import Step
+
+
+async def review(node: Review, step: Step, visit: Visit) -> None:
+    step.announce(visit)
+    ask = as_text(node.ask.value(VisitScope(step.frame, visit, with_stale=True)))
+    expires_at = time.time() + node.timeout if node.timeout else None
+    request = Request(
+        requests.new_id(), "review", node.name, ask, approver=node.approver, expires_at=expires_at
+    )
+    record = await _decided(step, visit, request, "review")
+    decision = record.decision if record.decision in ("approve", "reject") else "timeout"
+    by = record.decided_by if decision != "timeout" else None
+    step.finish(visit, {"decision": decision, "by": by, "comment": record.value})
+
+
+async def notify_human(step: Step, visit: Visit) -> str:
+    failure = visit.failure
+    if failure is None:  # the run was told to go on after an abort here
+        raise Failure("abort", "a person aborted the run")
+    request = Request(requests.new_id(), "fallback", visit.node, failure["message"])
+    record = await _decided(step, visit, request, f"fallback.{visit.retries}", failure["limit"])
+    if record.decision not in ("retry", "answer"):
+        raise Failure("abort", f"{failure['message']} (aborted by {record.decided_by})")
+    if record.decision == "answer":
+        step.finish(visit, record.value)
+    step.record(visit, "retry")
+    return visit.node if visit.done else str(failure["at"])
+
+
+async def _decided(
+    step: Step, visit: Visit, request: Request, place: str, limit: str | None = None
+) -> RequestRecord:
+    frame = step.frame
+    slot, origin = f"{frame.path}{visit.id}/{place}", (frame.plan.file, visit.node)
+    record = await frame.run.ask(
+        RequestRecord(request, frame.run.record.key, slot, subject=limit, origin=origin)
+    )
+    if record.decision is None:
+        raise Pause(record.id)
+    return record

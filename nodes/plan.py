@@ -1,0 +1,177 @@
+"""A compiled flow: what the nodes carry out. It holds no YAML and needs no LangChain."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from handrail.nodes.scope import Arguments, Condition, Expression
+from handrail.nodes.shapes import Shape
+from handrail.nodes.signals import Trigger
+from handrail.nodes.tools.registry import Registry, RemoteTool
+from handrail.nodes.tools.servers import Server
+from handrail.nodes.tools.tool import Tool
+
+NOTIFY_HUMAN = "notify.human"
+UNDO = "undo"
+FAIL = "fail"
+MOST_ITEMS = 10_000
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_rounds: int = 10
+    max_steps: int = 25
+    max_repeats: int = 3
+    max_tokens: int = 200_000
+    max_cost: float | None = None
+    deadline: float = 600
+
+
+@dataclass(frozen=True, eq=False)
+class ModelPlan:
+    """Texts still hold their `${VAR}`s."""
+
+    name: str
+    id: str
+    base_url: str | None = None
+    api_key: str | None = None
+    timeout: float = 60
+    retries: int = 2
+    price: tuple[float, float] | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    fallback: "ModelPlan | None" = None
+
+    def chain(self) -> list["ModelPlan"]:
+        return [self, *(self.fallback.chain() if self.fallback else ())]
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    description: str
+    keywords: tuple[str, ...]
+    tools: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Agent:
+    name: str
+    model: ModelPlan
+    system: Expression
+    guardrails: tuple[Expression, ...]
+    tools: tuple[str, ...]
+    output: Shape | None
+    may_wait: bool
+
+
+@dataclass(frozen=True, eq=False)
+class ToolStep:
+    name: str
+    tool: str
+    args: Arguments
+    may_wait: bool
+
+
+@dataclass(frozen=True, eq=False)
+class FlowStep:
+    name: str
+    flow: "Plan"
+    args: Arguments
+    shape: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Each:
+    """An agent or step with `for_each`. `body` is a flow of that one node."""
+
+    name: str
+    items: Expression
+    concurrency: int
+    body: "Plan"
+
+
+@dataclass(frozen=True, eq=False)
+class Review:
+    name: str
+    ask: Expression
+    timeout: float | None
+    approver: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Join:
+    name: str
+    sources: tuple[str, ...]
+    upstream: frozenset[str]
+    """The nodes from which a branch can still arrive."""
+
+
+Node = Agent | ToolStep | FlowStep | Each | Review | Join
+
+
+@dataclass(frozen=True)
+class Route:
+    targets: tuple[str, ...]
+    """None, for a route to `end`."""
+    condition: Condition | None = None
+    max_repeats: int | None = None
+
+
+@dataclass(frozen=True)
+class Fallback:
+    when: Trigger
+    action: str
+    nodes: tuple[str, ...] = ()
+
+    def covers(self, node: str, trigger: Trigger) -> bool:
+        matches = trigger != "abort" and self.when in (trigger, "agent_error")
+        return matches and node != self.action and (not self.nodes or node in self.nodes)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    name: str
+    description: str
+    file: str
+    """Its path from the main flow's folder, which names it in the database."""
+    input: Shape | None
+    start: tuple[str, ...]
+    nodes: dict[str, Node]
+    routes: dict[str, list[Route]]
+    fallbacks: tuple[Fallback, ...]
+    limits: Limits
+    registry: Registry
+    servers: tuple[Server, ...] = ()
+    groups: tuple[Group, ...] = ()
+    guarded: frozenset[str] = frozenset()
+    """Tools whose entries here also bind the flows that this one calls."""
+    sub_flows: tuple["Plan", ...] = ()
+    is_item: bool = False
+
+    @cached_property
+    def _family(self) -> list["Plan"]:
+        return list(
+            dict.fromkeys([self, *(plan for sub_flow in self.sub_flows for plan in sub_flow.family())])
+        )
+
+    def family(self) -> list["Plan"]:
+        """This flow and all that it calls."""
+        return self._family
+
+    def workers(self) -> Iterator[Node]:
+        """Its nodes, with each `for_each` as the node that it repeats."""
+        for node in self.nodes.values():
+            yield node.body.nodes[node.name] if isinstance(node, Each) else node
+
+    def tools_of(self, node: Node) -> list[Tool | RemoteTool]:
+        """Every entry that the node's tools may stand for in some run."""
+        patterns = (
+            node.tools if isinstance(node, Agent) else [node.tool] if isinstance(node, ToolStep) else []
+        )
+        return list(dict.fromkeys(tool for pattern in patterns for tool in self.registry.reachable(pattern)))
+
+    def fallback_for(self, node: str, trigger: Trigger) -> str:
+        action = next((rule.action for rule in self.fallbacks if rule.covers(node, trigger)), FAIL)
+        # An item asks a person itself. Any other action is for its `for_each` as a whole.
+        return FAIL if self.is_item and action != NOTIFY_HUMAN else action

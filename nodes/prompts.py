@@ -1,0 +1,82 @@
+"""What an agent sees: never another agent's prompt, tools or tool traffic."""
+
+from typing import Any
+
+from handrail.core.data import to_json
+from handrail.nodes.context import Frame
+from handrail.nodes.journal import Visit
+from handrail.nodes.plan import Agent
+from handrail.nodes.scope import as_text
+from handrail.nodes.scopes import VisitScope
+from handrail.nodes.state import Entry
+
+Message = dict[str, Any]
+
+
+def messages_for(agent: Agent, frame: Frame, visit: Visit, answer_tool: str | None) -> list[Message]:
+    """Built once per visit and then only added to, so a provider can cache every earlier byte."""
+    if not visit.messages:
+        visit.messages = [
+            {"role": "system", "content": _system(agent, frame, visit, answer_tool)},
+            *(frame.run.conversation if frame.plan.file == frame.run.plan.file else ()),
+            {"role": "user", "content": task(frame, visit)},
+        ]
+        visit.opening = len(visit.messages)
+    visit.messages += map(_message, visit.transcript[len(visit.messages) - visit.opening :])
+    return visit.messages
+
+
+def _system(agent: Agent, frame: Frame, visit: Visit, answer_tool: str | None) -> str:
+    scope = VisitScope(frame, visit, with_stale=True)
+    parts = [as_text(agent.system.value(scope)).strip()]
+    if agent.guardrails:
+        parts.append(
+            "Rules that always apply:\n"
+            + "\n".join(f"- {as_text(rule.value(scope))}" for rule in agent.guardrails)
+        )
+    if answer_tool:
+        parts.append(f"When your work is done, call {answer_tool} on its own, with your result.")
+    return "\n\n".join(filter(None, parts))
+
+
+def task(frame: Frame, visit: Visit) -> str:
+    history, handles = visit.history, visit.handles
+    if frame.plan.is_item and frame.caller:
+        history, handles = frame.caller[1].history, frame.caller[1].handles
+    parts = [as_text(_without(frame.items, frame.input))]
+    results = [
+        f"- {earlier.node}: {earlier.shown or to_json(_without(frame.items, earlier.result))}"
+        for earlier in history
+        if earlier.done and not earlier.is_join
+    ]
+    if results:
+        parts.append("Results so far, oldest first:\n" + "\n".join(results))
+    if handles:
+        parts.append(f"You were called because of this failure: {handles}")
+    if frame.plan.is_item:
+        parts.append(f"Work on this item only: {to_json(frame.item)}")
+    return "\n\n".join(parts)
+
+
+def _without(items: list[Any] | None, value: Any) -> Any:
+    """Showing each of n items the whole list would cost n squared tokens."""
+    if items is None:
+        return value
+    if value is items:
+        return f"({len(items)} items)"
+    return (
+        {name: _without(items, inner) for name, inner in value.items()} if isinstance(value, dict) else value
+    )
+
+
+def _message(entry: Entry) -> Message:
+    if entry["kind"] == "model":
+        message: Message = entry["message"]
+        return message
+    if entry["kind"] == "repair":
+        return {"role": "user", "content": entry["text"]}
+    return {
+        "role": "tool",
+        "tool_call_id": entry["id"],
+        "content": entry.get("shown") or to_json(entry["result"]),
+    }

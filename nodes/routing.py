@@ -1,0 +1,93 @@
+"""Who goes next: routes, joins and fallback rules."""
+
+from handrail.nodes.journal import Visit
+from handrail.nodes.plan import FAIL, NOTIFY_HUMAN, UNDO, Join, Review, Route
+from handrail.nodes.scopes import VisitScope
+from handrail.nodes.signals import Failure
+from handrail.nodes.step import UNDO_NODE, Step
+
+
+def follow_routes(step: Step, visit: Visit) -> None:
+    plan = step.frame.plan
+    index, route, targets = _first_match(step, visit)
+    if targets and isinstance(plan.nodes[targets[0]], Join):
+        step.place(visit, targets[0])
+        return
+    if targets:
+        key = f"{visit.node}/{index}"
+        _check_route_limits(step, visit, key, route)
+        for target in targets:
+            step.open(target, [visit], route=key)
+        step.frame.run.emit("route", visit.node, to=list(targets))
+    step.close(visit)
+
+
+def _first_match(step: Step, visit: Visit) -> tuple[int, Route, tuple[str, ...]]:
+    plan, scope = step.frame.plan, VisitScope(step.frame, visit)
+    for index, route in enumerate(plan.routes.get(visit.node, ())):
+        verdict = route.condition.test(scope) if route.condition else True
+        if verdict:
+            return index, route, route.targets
+        # Not knowing is no reason to act, but it is a reason to ask.
+        if verdict is None and (
+            reviews := [to for to in route.targets if isinstance(plan.nodes[to], Review)]
+        ):
+            return index, route, tuple(reviews)
+    return 0, Route(()), ()
+
+
+def _check_route_limits(step: Step, visit: Visit, key: str, route: Route) -> None:
+    limits, name = step.frame.plan.limits, f"{visit.node} -> {', '.join(route.targets)}"
+    repeats = route.max_repeats or limits.max_repeats
+    if visit.taken[key] >= repeats:
+        raise Failure("loop", f"the route {name} would be taken more than max_repeats ({repeats}) times")
+    if visit.rounds >= limits.max_rounds:
+        raise Failure(
+            "limit", f"the route {name} would make more than max_rounds ({limits.max_rounds}) hand-overs"
+        )
+
+
+async def join(node: Join, step: Step, visit: Visit) -> str | None:
+    """Fires once, for all that have arrived, when no other branch can still get here."""
+    visits, nodes = step.frame.journal.visits, step.frame.plan.nodes
+    arrived = []
+    for other, place in step.active.items():
+        at = place["at"]
+        if at == node.name and not visits[other].is_join:
+            arrived.append(visits[other])
+        elif (at if isinstance(nodes.get(at), Join) else visits[other].node) in node.upstream:
+            return node.name
+    step.close(visit)
+    if visit is arrived[-1]:
+        joined = step.open(node.name, arrived, join=True)
+        step.record(joined, "result", result=None)
+        try:
+            follow_routes(step, joined)
+        except Failure as failure:
+            fall_back(step, joined, failure)
+    return None
+
+
+def fall_back(step: Step, visit: Visit, failure: Failure) -> None:
+    frame, bound = step.frame, step.frame.plan.limits.max_repeats
+    action, message = frame.plan.fallback_for(visit.node, failure.trigger), failure.message
+    if step.station in (UNDO_NODE, NOTIFY_HUMAN):
+        action = FAIL
+    elif (
+        action not in (FAIL, UNDO)
+        and (visit.escalations if action == NOTIFY_HUMAN else visit.fallbacks) >= bound
+    ):
+        action, message = FAIL, f"{message} (its fallback has been used max_repeats ({bound}) times)"
+    step.record(
+        visit, "failure", trigger=failure.trigger, message=message, retryable=failure.retryable,
+        limit=failure.limit, at=step.station, action=action,
+    )  # fmt: skip
+    if action == FAIL:
+        step.place(visit, step.station, halted=frame.renewals)
+        return
+    frame.run.emit("fallback", visit.node, error=message, action=action)
+    if action in (NOTIFY_HUMAN, UNDO):
+        step.place(visit, UNDO_NODE if action == UNDO else NOTIFY_HUMAN)
+    else:
+        step.close(visit)
+        step.open(action, [visit], handles=message)

@@ -1,0 +1,83 @@
+"""What a path means from inside one visit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from handrail.core.data import digest
+from handrail.nodes.context import Frame
+from handrail.nodes.journal import Visit
+from handrail.nodes.scope import UNKNOWN, Parts, descend
+from handrail.nodes.state import Entry
+
+
+@dataclass(frozen=True)
+class VisitScope:
+    frame: Frame
+    visit: Visit
+    with_stale: bool = False
+    """Templates also see what a loop's earlier rounds produced. Conditions do not."""
+
+    def lookup(self, path: Parts) -> Any:
+        match path[0]:
+            case "input":
+                return descend(self.frame.input, path[1:])
+            case "user":
+                return descend(self.frame.run.record.identity.as_data(), path[1:])
+            case "item":
+                return descend(self.frame.item, path[1:]) if self.frame.plan.is_item else UNKNOWN
+            case "calls":
+                return read_call(next(self.calls(str(path[1])), None), path[2:])
+        for visit in reversed(self._visits):
+            if visit.node == path[0] and visit.done:
+                return descend(visit.result, path[2:])
+        return self.outer.lookup(path) if self.outer and self.frame.plan.is_item else UNKNOWN
+
+    @property
+    def _visits(self) -> list[Visit]:
+        return self.visit.history if self.with_stale else self.visit.current
+
+    @property
+    def outer(self) -> "VisitScope | None":
+        caller = self.frame.caller
+        return replace(self, frame=caller[0], visit=caller[1]) if caller else None
+
+    def calls(self, tool: str) -> Iterator[Entry]:
+        """Newest first, through this branch and then the flows around it."""
+        for visit in reversed(self._visits):
+            yield from (call for call in reversed(visit.calls) if call["tool"] == tool)
+        if self.outer:
+            yield from self.outer.calls(tool)
+
+
+@dataclass(frozen=True)
+class RuleScope:
+    """For a tool rule, written in the flow of `home`, about a call made from `here`."""
+
+    home: VisitScope
+    here: VisitScope
+    args: dict[str, Any]
+
+    def lookup(self, path: Parts) -> Any:
+        if path[0] == "args":
+            return descend(self.args, path[1:])
+        if path[0] == "calls":
+            return read_call(next(filter(self._is_about_same, self.here.calls(str(path[1]))), None), path[2:])
+        return self.home.lookup(path)
+
+    def _is_about_same(self, call: Entry) -> bool:
+        theirs = call["args"]
+        if theirs is None:
+            return False
+        return all(
+            digest(theirs[name]) == digest(self.args[name]) for name in theirs.keys() & self.args.keys()
+        )
+
+
+def read_call(call: Entry | None, path: Parts) -> Any:
+    if call is None:
+        return UNKNOWN
+    known = {"args": call["args"], **call["result"]} if call["args"] is not None else dict(call["result"])
+    if not known["success"]:
+        del known["data"]
+    return descend(known, path)

@@ -1,0 +1,31 @@
+"""Graph state: plain data, in as few channels as will do."""
+
+import operator
+from typing import Annotated, Any, NotRequired
+
+from typing_extensions import TypedDict
+
+Entry = dict[str, Any]
+"""One fact about a visit. `kind` says which; `journal.Visit` reads them all."""
+
+
+class Place(TypedDict):
+    """Where an unfinished visit goes on."""
+
+    at: str
+    sent_by: str
+    waiting: NotRequired[list[str]]
+    """The requests that it paused on."""
+    halted: NotRequired[int]
+    """It failed with no fallback. The graph stays stopped until its frame has more renewals than this."""
+
+
+def move(places: dict[str, Any], moves: dict[str, Any]) -> dict[str, Any]:
+    return {visit: place for visit, place in (places | moves).items() if place is not None}
+
+
+class State(TypedDict):
+    log: Annotated[list[Entry], operator.add]
+    """All that has happened in the run. It only grows, so a checkpoint stores just its new end."""
+    active: Annotated[dict[str, Place], move]
+    """By visit. Several entries are parallel branches."""

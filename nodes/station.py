@@ -1,0 +1,107 @@
+"""What every graph node does around its own work: find its visits, wait for people, route, fall back."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.types import Command, interrupt
+
+from handrail.checkpointers import requests
+from handrail.core.data import to_json, unpack
+from handrail.core.errors import HandrailError
+from handrail.core.loops import all_of, run_sync
+from handrail.nodes import routing
+from handrail.nodes.context import FRAME_KEY, Frame
+from handrail.nodes.decisions import decide_in_graph
+from handrail.nodes.journal import Visit
+from handrail.nodes.plan import NOTIFY_HUMAN
+from handrail.nodes.signals import Failure, Pause
+from handrail.nodes.state import Place, State
+from handrail.nodes.step import UNDO_NODE, Step
+
+Work = Callable[[Step, Visit], Awaitable[str | None]]
+"""Takes a visit forward, and returns the graph node where it goes on, unless it has a result."""
+
+
+class AsyncNode(Runnable[Any, Any]):
+    """Written once, async, yet usable under `graph.invoke`."""
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return run_sync(self.ainvoke(input, config))
+
+
+class Station(AsyncNode):
+    name: str
+
+    def __init__(self, name: str, work: Work, waits_at: str | None = None) -> None:
+        self.name, self._work, self._waits_at = name, work, waits_at or name
+
+    async def ainvoke(self, input: State, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        assert config
+        return await self.serve(config["configurable"][FRAME_KEY], input, config)
+
+    async def serve(self, frame: Frame, state: State, config: RunnableConfig) -> Any:
+        active = state["active"]
+        frame.journal.catch_up(state["log"])
+        frame.session.single_task = len(active) == 1
+        _stop_if_halted(frame, active)
+        if self.name != UNDO_NODE and any(place["at"] == UNDO_NODE for place in active.values()):
+            return None
+        here = {visit: place for visit, place in active.items() if place["at"] == self.name}
+        if here and all(place.get("waiting") for place in here.values()):
+            await _wait_for_an_answer(frame, [id_ for place in here.values() for id_ in place["waiting"]])
+        step = Step(self.name, frame, active, config)
+        await all_of(
+            [self._advance(step, frame.journal.visits[visit], place) for visit, place in here.items()]
+        )
+        update = {"log": step.entries, "active": step.moves}
+        # Staying put is no route of the flow, so it is not an edge of the graph.
+        stays = any(place and place["at"] == self.name for place in step.moves.values())
+        return Command(update=update, goto=self.name) if stays else update
+
+    async def _advance(self, step: Step, visit: Visit, place: Place) -> None:
+        if "halted" in place:
+            step.record(visit, "retry")
+        try:
+            if goes_on_at := await self._continue(step, visit):
+                step.place(visit, goes_on_at)
+        except Pause as pause:
+            step.place(visit, self._waits_at, waiting=sorted(set(pause.request_ids)))
+        except Failure as failure:
+            routing.fall_back(step, visit, failure)
+
+    async def _continue(self, step: Step, visit: Visit) -> str | None:
+        """A visit that comes back to its own node with a result, as after a retry, only needs routing."""
+        is_own = self.name.partition(".")[0] == visit.node and self.name not in (UNDO_NODE, NOTIFY_HUMAN)
+        if not (is_own and visit.done):
+            if is_own:
+                await step.frame.run.bind(step.frame.plan)
+            if (goes_on_at := await self._work(step, visit)) or not is_own:
+                return goes_on_at
+        routing.follow_routes(step, visit)
+        return None
+
+
+def _stop_if_halted(frame: Frame, active: dict[str, Place]) -> None:
+    """Raised a step after the failure, so that it and all parallel work are in the checkpoint."""
+    halted = [visit for visit, place in active.items() if place.get("halted") == frame.renewals]
+    if failures := [entry for visit in halted if (entry := frame.journal.visits[visit].failure)]:
+        worst = min(failures, key=lambda entry: entry["retryable"])
+        raise Failure(worst["trigger"], worst["message"], worst["retryable"], worst["limit"])
+
+
+async def _wait_for_an_answer(frame: Frame, request_ids: list[str]) -> None:
+    """The database says what was decided. A resume value is only one more way to put a decision there."""
+    run, problem = frame.run, None
+    while True:
+        records = await run.lease.write(requests.current, run.record.key, request_ids)
+        if not records or any(record.decision for record in records):
+            return
+        frame.awaited.update(request_ids)
+        shown = {"pending": [record.request.as_data() for record in records], "error": problem}
+        # LangGraph's serialiser cannot hold a lone surrogate.
+        answer = interrupt(unpack(to_json(shown).encode(errors="replace")))
+        try:
+            await decide_in_graph(run, answer)
+        except HandrailError as error:
+            problem = str(error)

@@ -1,0 +1,61 @@
+"""The state update that one execution of a graph node builds up."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+from handrail.nodes.context import Frame
+from handrail.nodes.journal import Visit, arrival
+from handrail.nodes.state import Entry, Place
+
+UNDO_NODE = "flow.undo"
+
+
+def tools_node(agent: str) -> str:
+    return f"{agent}.tools"
+
+
+def approval_node(node: str) -> str:
+    return f"{node}.approval"
+
+
+@dataclass(eq=False)
+class Step:
+    station: str
+    frame: Frame
+    active: dict[str, Place]
+    config: RunnableConfig
+    entries: list[Entry] = field(default_factory=list)
+    moves: dict[str, Any] = field(default_factory=dict)
+
+    def record(self, visit: Visit, kind: str, **details: Any) -> None:
+        self._add({"kind": kind, "visit": visit.id, **details})
+
+    def finish(self, visit: Visit, result: Any, shown: str | None = None) -> None:
+        self.record(visit, "result", result=result, **({"shown": shown} if shown else {}))
+        self.frame.run.emit("node_finished", visit.node, result=result)
+
+    def open(self, node: str, after: list[Visit], **details: Any) -> Visit:
+        entry = arrival(node, [parent.id for parent in after], **details)
+        self._add(entry)
+        visit = self.frame.journal.visits[entry["visit"]]
+        self.place(visit, node)
+        return visit
+
+    def place(self, visit: Visit, at: str, **details: Any) -> None:
+        self.moves[visit.id] = {"at": at, "sent_by": self.station, **details}
+
+    def close(self, visit: Visit) -> None:
+        self.moves[visit.id] = None
+
+    def announce(self, visit: Visit) -> None:
+        """Tell listeners that the visit is at work, once per stretch of the run."""
+        if not visit.is_announced:
+            visit.is_announced = True
+            item = {"item": self.frame.item} if self.frame.plan.is_item else {}
+            self.frame.run.emit("node_started", visit.node, **item)
+
+    def _add(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        self.frame.journal.record(entry)

@@ -1,0 +1,113 @@
+"""Nodes that make no model call themselves: tool steps, sub-flows and `for_each`."""
+
+from handrail.checkpointers import requests
+from handrail.core.data import to_json
+from handrail.core.loops import all_of
+from handrail.nodes import budget
+from handrail.nodes.acting import make_call
+from handrail.nodes.children import run_child
+from handrail.nodes.journal import Visit
+from handrail.nodes.plan import MOST_ITEMS, Each, FlowStep, ToolStep
+from handrail.nodes.scope import as_text
+from handrail.nodes.scopes import VisitScope
+from handrail.nodes.shapes import Mismatch
+from handrail.nodes.signals import Failure, Pause
+from handrail.nodes.step import Step
+from handrail.nodes.tools.call import Call
+
+
+async def call_tool(node: ToolStep, step: Step, visit: Visit) -> None:
+    frame = step.frame
+    step.announce(visit)
+    if not visit.handles:  # a fallback may run after the deadline
+        await budget.seconds_left(frame)
+    tool = await frame.run.tool(frame.plan, node.tool)
+    args = node.args.fill(VisitScope(frame, visit, with_stale=True), tool.arguments.schema)
+    entry = await make_call(Call(VisitScope(frame, visit), frame.plan, tool, str(len(visit.calls)), args))
+    step.record(visit, "call", **entry)
+    if not entry["result"]["success"]:
+        raise Failure(
+            "tool_error", f"step {node.name} failed: {entry['result']['error']}", "transient" in entry
+        )
+    step.finish(visit, entry["result"]["data"], entry.get("shown"))
+
+
+async def call_flow(node: FlowStep, step: Step, visit: Visit) -> None:
+    frame = step.frame
+    step.announce(visit)
+    args = node.args.fill(VisitScope(frame, visit, with_stale=True), node.shape.schema)
+    try:
+        if isinstance(args, Mismatch):
+            raise args
+        given = node.shape.check(args).plain
+    except Mismatch as mismatch:
+        raise Failure("tool_error", f"step {node.name} does not fit its flow's input: {mismatch}") from None
+    given = given if node.flow.input else given["input"]
+    step.finish(visit, *await run_child(frame, visit, node.flow, f"{frame.path}{visit.id}>", given))
+
+
+async def for_each(node: Each, step: Step, visit: Visit) -> None:
+    items = node.items.value(VisitScope(step.frame, visit, with_stale=True))
+    if not isinstance(items, list) or len(items) > MOST_ITEMS:
+        found = f"{len(items)} items" if isinstance(items, list) else as_text(items)[:100]
+        raise Failure(
+            "agent_error", f"for_each of {node.name} needs a list of at most {MOST_ITEMS} items, not {found}"
+        )
+    await _Round(node, step, visit, items).run()
+    endings = [visit.items[index] for index in range(len(items))]
+    shown = None
+    if any(ending["shown"] for ending in endings):
+        shown = f"[{','.join(ending['shown'] or to_json(ending['result']) for ending in endings)}]"
+    step.finish(visit, [ending["result"] for ending in endings], shown)
+
+
+class _Round:
+    """Takes every unfinished item as far as it will go. After a failure no new item starts."""
+
+    def __init__(self, node: Each, step: Step, visit: Visit, items: list[object]) -> None:
+        self._node, self._step, self._visit, self._items = node, step, visit, items
+        self._path = f"{step.frame.path}{visit.id}["
+        self._todo = (index for index in range(len(items)) if index not in visit.items)
+        self._waiting: list[str] = []
+        self._failures: list[Failure] = []
+
+    async def run(self) -> None:
+        still_waiting = await self._items_still_waiting()
+        await all_of([self._work(still_waiting) for _ in range(self._node.concurrency)])
+        if self._failures:
+            raise min(self._failures, key=lambda failure: failure.retryable)
+        if len(self._visit.items) < len(self._items):
+            raise Pause(*self._waiting)
+
+    async def _items_still_waiting(self) -> dict[int, list[str]]:
+        """Items with no news are not even loaded, or n decisions would cost n squared."""
+        run, request_ids = self._step.frame.run, self._step.active[self._visit.id].get("waiting")
+        if not request_ids:
+            return {}
+        by_item: dict[int, list[str]] = {}
+        with_news = set()
+        for record in await run.services.database.read(requests.by_id, run.record.key, request_ids):
+            if not record.slot.startswith(self._path):
+                return {}
+            index = int(record.slot.removeprefix(self._path).partition("]")[0])
+            by_item.setdefault(index, []).append(record.id)
+            if record.decision:
+                with_news.add(index)
+        return {index: ids for index, ids in by_item.items() if index not in with_news}
+
+    async def _work(self, still_waiting: dict[int, list[str]]) -> None:
+        frame, visit = self._step.frame, self._visit
+        while not self._failures and (index := next(self._todo, None)) is not None:
+            try:
+                if index in still_waiting:
+                    raise Pause(*still_waiting[index])
+                path, item = f"{self._path}{index}]>", self._items[index]
+                ending = await run_child(
+                    frame, visit, self._node.body, path, frame.input, item=item, items=self._items
+                )
+                self._step.record(visit, "item", index=index, **ending._asdict())
+            except Pause as pause:
+                self._waiting += pause.request_ids
+            except Failure as failure:
+                message = f"item {index + 1} of {self._node.name}: {failure.message}"
+                self._failures.append(Failure(failure.trigger, message, failure.retryable, failure.limit))

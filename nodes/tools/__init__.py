@@ -1,0 +1,1 @@
+"""The tool registry, its sources, and the gate that every call passes."""

@@ -1,0 +1,98 @@
+"""When a call needs a person, and what their decision does to it."""
+
+from handrail.checkpointers import requests
+from handrail.checkpointers.requests import EXPIRED, RequestRecord
+from handrail.core.data import to_json
+from handrail.core.risk import Risk
+from handrail.nodes.signals import Pause
+from handrail.nodes.tools.call import Call, Refusal
+
+_OBJECTED = {"reject": "rejected", "edit": "edited", EXPIRED: "left to expire"}
+
+
+def adopt_decided_arguments(call: Call) -> bool:
+    """Switch to what a person approved or edited. True if that changed the call."""
+    record, before = call.past.approval, call.digest
+    if call.is_decided or record is None or record.decision not in ("approve", "edit"):
+        return False
+    call.is_decided = True
+    if record.decision == "edit":
+        call.validate(record.value)
+    elif not call.pin(record.request.args or {}, record.digest):
+        raise Refusal(f"{call.tool.name} has changed since this call was approved, so it was not run.")
+    note_edit(call)
+    return call.digest != before
+
+
+def note_edit(call: Call) -> None:
+    if (record := call.past.approval) and record.decision == "edit":
+        call.note = (
+            f"A person changed the arguments to {to_json(record.value)}; this is the result for those."
+        )
+
+
+async def require(call: Call) -> None:
+    """Returns only if the call needs no approval, or has it."""
+    record = call.past.approval
+    if record is None:
+        for objection in call.past.objections:
+            if objection.digest == call.digest and objection.decision != "edit":
+                raise _rejection(objection)
+        if not (reason := _reason(call)):
+            return
+        record = await call.run.ask(call.request("approval", reason))
+    if record.decision is None or (
+        record.decision in ("approve", "edit") and record is not call.past.approval
+    ):
+        raise Pause(record.id)
+    if record.decision not in ("approve", "edit"):
+        raise _rejection(record)
+
+
+async def withdraw_if_open(call: Call) -> None:
+    if (record := call.past.approval) and record.decision is None:
+        await call.run.lease.write(
+            requests.void, record.run_key, record.slot, "the call was settled without it"
+        )
+
+
+def _rejection(record: RequestRecord) -> Refusal:
+    if record.decision != "reject":
+        return Refusal(
+            "Nobody approved this call in time, so it was not run. Do not repeat it.", by_person=True
+        )
+    why = f" Their reason: {to_json(record.value)}." if record.value else ""
+    return Refusal(f"A person rejected this call, so it was not run.{why} Do not repeat it.", by_person=True)
+
+
+def _reason(call: Call) -> str | None:
+    return _doubt(call) or _rule(call)
+
+
+def _doubt(call: Call) -> str | None:
+    """What goes to a person whatever `approval` says."""
+    past, rules, name = call.past, call.tool.rules, call.tool.name
+    if past.objections:
+        objection = past.objections[-1]
+        what = f"{name} with {to_json(objection.request.args)}"
+        return f"earlier in this run, {what} was {_OBJECTED[str(objection.decision)]}"
+    if rules.risk is Risk.WRITE_IRREVERSIBLE and not (rules.repeatable or call.undoes):
+        if past.in_earlier_run:
+            went = "succeeded" if past.in_earlier_run.state == "done" else "may have succeeded"
+            return f"the same call {went} in an earlier run of this thread"
+        if past.equal:
+            return "another for_each item has made the same call"
+    if rules.writes and call.run.record.forked:
+        return "this is a new write in a run that was forked from an earlier checkpoint"
+    return None
+
+
+def _rule(call: Call) -> str | None:
+    for rules, home in call.rules_in_force:
+        if rules.approval is True:
+            return f"{call.tool.name} always needs approval"
+        if rules.approval is None and (rules.risk or call.tool.rules.risk) is Risk.WRITE_IRREVERSIBLE:
+            return f"{call.tool.name} cannot be undone"
+        if rules.approval and (verdict := rules.approval.test(call.rule_scope(home))) is not False:
+            return f"`{rules.approval.text}` {'is true' if verdict else 'depends on a missing value'}"
+    return None

@@ -1,0 +1,48 @@
+"""`@tool`. It only marks the function; the compiler reads and checks the keys."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar, overload
+
+F = TypeVar("F")
+MARK = "__handrail_tools__"
+
+
+@dataclass(frozen=True)
+class Declaration:
+    keys: dict[str, Any]
+    file: str
+    line: int
+
+
+@overload
+def tool(name: str | None = None, /, **keys: Any) -> Callable[[F], F]: ...
+@overload
+def tool(name: F, /) -> F: ...
+def tool(name: Any = None, /, **keys: Any) -> Any:
+    """Declare a function or a LangChain tool as a tool. Takes the keys of a `tool:` entry."""
+    caller = sys._getframe(1)
+    file, line = caller.f_code.co_filename, caller.f_lineno
+
+    def mark(target: Any, name: str | None) -> Any:
+        declaration = Declaration({"name": name or default_name(target), **keys}, file, line)
+        vars(target)[MARK] = [*declarations(target), declaration]
+        return target
+
+    if isinstance(name, str | None):
+        return lambda target: mark(target, name)
+    return mark(name, None)
+
+
+def declarations(target: object) -> list[Declaration]:
+    # Looked up without `getattr`, which a lazy proxy or a mock in a tool file would answer.
+    function = target.__func__ if type(target).__name__ == "method" else target  # type: ignore[attr-defined]
+    try:
+        return list(object.__getattribute__(function, "__dict__").get(MARK, ()))
+    except AttributeError:
+        return []
+
+
+def default_name(target: Any) -> str:
+    return str(getattr(target, "name", None) or getattr(target, "__name__", type(target).__name__))

@@ -1,0 +1,190 @@
+"""Carrying out a call that the gate has let through, and settling a write whose outcome is in doubt."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
+
+from handrail.checkpointers import ledger, requests
+from handrail.checkpointers.ledger import Write
+from handrail.checkpointers.requests import RequestRecord
+from handrail.core.runs import Status
+from handrail.nodes.children import run_child
+from handrail.nodes.signals import Failure, Pause
+from handrail.nodes.tools import approval, attempts
+from handrail.nodes.tools.builtin import ASK_HUMAN
+from handrail.nodes.tools.call import Call, Outcome
+from handrail.nodes.tools.tool import Crashed, Unavailable, failed, succeeded
+
+T = TypeVar("T")
+REPEAT_NOTE = "This exact call has already been made, so it was not made again. This is its recorded result."
+BACKOFF_SECONDS = 0.1
+STRAGGLER_SECONDS = 10
+
+
+async def run(call: Call) -> Outcome | None:
+    """None if another process took the slot or the `once_per` key first."""
+    tool = call.tool
+    if tool is ASK_HUMAN:
+        return await _ask(call)
+    call.run.emit("tool_started", call.node, tool=tool.name, args=call.args)
+    try:
+        if not tool.rules.writes:
+            return await _read(call)
+        await _reach(call)
+    except (Unavailable, Crashed) as error:
+        return call.outcome(failed(f"{tool.name} failed: {error}."), mistake=True, transient=True)
+    write = call.intent()
+    call.run.record.status = Status.TOOL_RUNNING
+    if not await call.run.lease.write(ledger.begin, write):
+        return None
+    try:
+        return call.outcome(await _send(call, write))
+    except Crashed as error:
+        return call.outcome(await _settle(call, write, str(error), tool.rules.retries))
+
+
+async def take_up(call: Call, write: Write) -> Outcome:
+    """This very call is in the ledger: give its result, or find out what became of it."""
+    call.pin(write.args, write.digest)
+    approval.note_edit(call)
+    if write.state == "repeat":
+        call.note = REPEAT_NOTE
+    return replace(call.outcome(await _result_of(call, write)), args=write.args)
+
+
+async def repeat(call: Call, twin: Write) -> Outcome | None:
+    if twin.result is None:
+        await _result_of(call, twin)
+        return None
+    # Recorded, so that a replay after later writes still takes this call for a repeat.
+    entry = replace(call.intent(), state="repeat", once_key=None, result=twin.result)
+    await call.run.lease.write(ledger.begin, entry)
+    call.note = REPEAT_NOTE
+    return call.outcome(twin.result)
+
+
+async def _result_of(call: Call, write: Write) -> dict[str, Any]:
+    if write.result is not None:
+        return write.result
+    if call.tool.flow:  # each of its parts has an entry of its own, so it can simply go on
+        return await _send(call, write)
+    return await _settle(call, write, "the process stopped while it was running", call.tool.rules.retries + 1)
+
+
+async def _ask(call: Call) -> Outcome:
+    record = await call.run.ask(call.request("question", call.args["question"]))
+    if record.decision is None:
+        raise Pause(record.id)
+    return call.outcome(
+        succeeded(record.value) if record.decision == "answer" else failed("Nobody answered.")
+    )
+
+
+async def _read(call: Call) -> Outcome:
+    tool, cache = call.tool, call.run.services.cache
+    key = tool.rules.cache and cache.key(
+        call.run.record.identity, call.plan.file, tool.full_name, call.digest
+    )
+    if key and (result := cache.get(key)):
+        return call.outcome(result)
+    if tool.flow:
+        result = await _run_flow(call, f"{call.slot}>")
+    else:
+        result = await _with_retries(call, lambda: attempts.read(call))
+    if key and tool.rules.cache and result["success"]:
+        cache.put(key, result, tool.rules.cache)
+    return call.outcome(result)
+
+
+async def _reach(call: Call) -> None:
+    if reach := call.tool.reach:
+        await _with_retries(call, lambda: reach(call.run.record.identity))
+
+
+async def _with_retries(call: Call, work: Callable[[], Awaitable[T]]) -> T:
+    async def attempt() -> T:
+        return await work()
+
+    retrying = AsyncRetrying(
+        retry=retry_if_exception_type((Unavailable, Crashed)),
+        stop=stop_after_attempt(call.tool.rules.retries + 1),
+        wait=wait_random_exponential(BACKOFF_SECONDS, max=5, min=BACKOFF_SECONDS),
+        reraise=True,
+    )
+    return await retrying(attempt)
+
+
+async def _send(call: Call, write: Write) -> dict[str, Any]:
+    if not call.tool.flow:
+        return await attempts.write(call, write)
+    result = await _run_flow(call, write.inner_path)
+    await call.run.lease.write(ledger.finish, write, result)
+    return result
+
+
+async def _run_flow(call: Call, path: str) -> dict[str, Any]:
+    flow = call.tool.flow
+    assert flow
+    try:
+        given = call.args if flow.input else call.args["input"]
+        return succeeded((await run_child(call.scope.frame, call.scope.visit, flow, path, given)).result)
+    except Failure as failure:
+        if failure.trigger != "tool_error":
+            raise
+        return failed(f"It stopped at its first failure; the steps before that stay done. {failure.message}")
+
+
+async def _settle(call: Call, write: Write, cause: str, retries: int) -> dict[str, Any]:
+    """A write may or may not have happened. Only its own late result, its key or a person can say."""
+    database, lease, rules = call.run.services.database, call.run.lease, call.tool.rules
+    while (write := await database.read(ledger.current, write)).result is None:
+        asked = await database.read(requests.at, write.run_key, write.attempt_slot, "outcome_unknown")
+        if rules.idempotent and retries > 0 and asked is None:
+            retries -= 1
+            if not await attempts.has_ended(write, max(rules.timeout, 1), stop=True):
+                continue
+            await asyncio.sleep(BACKOFF_SECONDS * write.attempt)
+            is_free = True
+        elif await _person_says_retry(call, write, asked, cause):
+            is_free = await attempts.has_ended(write, max(rules.timeout, STRAGGLER_SECONDS))
+        else:
+            continue
+        write = replace(write, attempt=write.attempt + 1)
+        if await lease.write(ledger.begin_again, write):
+            cause = await _send_again(call, write) if is_free else "its last attempt is still running"
+    return write.result
+
+
+async def _person_says_retry(call: Call, write: Write, asked: RequestRecord | None, cause: str) -> bool:
+    """False if the ledger has a result by now."""
+    if asked is None:
+        new = call.request("outcome_unknown", f"{write.tool} may or may not have happened: {cause}", write)
+        asked = await call.run.lease.write(ledger.ask_outcome, write, new)
+        call.run.announce(new, asked)
+    if asked is None:
+        return False
+    if asked.decision is None:
+        raise Pause(asked.id)
+    if asked.decision == "done":
+        await call.run.lease.write(ledger.finish, write, succeeded(asked.value))
+    elif asked.decision != "retry":
+        now = await call.run.services.database.read(ledger.current, write)
+        if asked.decision == "abort" or now.result is None:
+            who = asked.decided_by if asked.decision == "abort" else "Handrail"
+            raise Failure("abort", f"{who} aborted the run while the outcome of {write.tool} was unknown")
+    return asked.decision == "retry"
+
+
+async def _send_again(call: Call, write: Write) -> str:
+    """Returns why the outcome is still unknown, if it is."""
+    if not call.pin(write.args, write.digest):
+        return "the tool no longer takes these arguments, so it was not tried again"
+    try:
+        await _reach(call)
+        await attempts.write(call, write)
+    except (Unavailable, Crashed) as error:
+        return str(error)
+    return "a later attempt has begun"
