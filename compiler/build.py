@@ -1,0 +1,127 @@
+"""The build pass: a plan becomes a LangGraph `StateGraph`."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.graph import END, START, StateGraph
+
+from handrail.compiler.layout import can_fail, fallback_edges, route_edges
+from handrail.nodes import acting, agent, people, routing, steps, undo
+from handrail.nodes.plan import NOTIFY_HUMAN, UNDO, Agent, Each, FlowStep, Join, Node, Plan, Review, ToolStep
+from handrail.nodes.state import State
+from handrail.nodes.station import Station, Work
+from handrail.nodes.step import UNDO_NODE, approval_node, tools_node
+
+
+@dataclass
+class _Stop:
+    """A graph node, and where a branch can go from it."""
+
+    station: Station
+    edges: list[tuple[str, str]] = field(default_factory=list)
+
+
+class _Edges(Runnable[State, list[Hashable]]):
+    """The conditional edges out of one node: to wherever that node has just sent a branch."""
+
+    def __init__(self, source: str, edges: list[tuple[str, str]], last: str) -> None:
+        self.name, self._source, self._last = "route", source, last
+        by_target: dict[str, list[str]] = {}
+        for target, label in edges:
+            by_target.setdefault(last if target == END else target, []).append(label)
+        self.path_map: dict[Hashable, str] = {}
+        for target, labels in by_target.items():
+            # LangGraph shows a path's key as its label, and a key can have only one target.
+            label = " or ".join(dict.fromkeys(filter(None, labels))) or target
+            self.path_map[f"{label} ({target})" if label in self.path_map else label] = target
+        self._keys = {target: key for key, target in self.path_map.items()}
+
+    def invoke(self, input: State, config: RunnableConfig | None = None, **kwargs: Any) -> list[Hashable]:
+        targets = {place["at"] for place in input["active"].values() if place["sent_by"] == self._source}
+        # A node that keeps a branch for itself says so with a Command.
+        onward = targets - {self._source} if targets else self._keys.keys() & {self._last}
+        return [self._keys[target] for target in onward]
+
+    async def ainvoke(
+        self, input: State, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> list[Hashable]:
+        return self.invoke(input)
+
+
+def build(plan: Plan) -> StateGraph[Any, Any, Any, Any]:
+    graph: StateGraph[Any, Any, Any, Any] = StateGraph(State)
+    add_flow(graph, plan, START, END)
+    return graph
+
+
+def add_flow(
+    graph: StateGraph[Any, Any, Any, Any],
+    plan: Plan,
+    first: str,
+    last: str,
+    wrap: Callable[[Station], Runnable[Any, Any]] = lambda station: station,
+) -> None:
+    stops = {stop.station.name: stop for node in plan.nodes.values() for stop in _stops(plan, node)}
+    stops |= _fallback_stops(stops)
+    for name, stop in stops.items():
+        graph.add_node(name, wrap(stop.station))
+    for name, stop in stops.items():
+        edges = _Edges(name, stop.edges, last)
+        graph.add_conditional_edges(name, edges, edges.path_map)
+    for name in plan.start:
+        graph.add_edge(first, name)
+
+
+def _stops(plan: Plan, node: Node) -> Iterator[_Stop]:
+    name = node.name
+    routes = list(route_edges(plan, name))
+    fallbacks = [
+        (UNDO_NODE if action == UNDO else action, f"on {trigger}")
+        for action, trigger in (fallback_edges(plan, name) if can_fail(plan, node) else ())
+    ]
+    work: Work
+    match node:
+        case Review():
+            yield _Stop(Station(name, partial(people.review, node)), routes + fallbacks)
+            return
+        case Join():
+            yield _Stop(Station(name, partial(routing.join, node)), routes + fallbacks)
+            return
+        case Agent():
+            yield _Stop(
+                Station(name, partial(agent.think, node)),
+                [(tools_node(name), "tool calls"), *routes, *fallbacks],
+            )
+            worker, work, onward = tools_node(name), partial(acting.act, node), [(name, ""), *fallbacks]
+        case ToolStep():
+            worker, work, onward = name, partial(steps.call_tool, node), routes + fallbacks
+        case FlowStep():
+            worker, work, onward = name, partial(steps.call_flow, node), routes + fallbacks
+        case Each():
+            worker, work, onward = name, partial(steps.for_each, node), routes + fallbacks
+    if getattr(node, "may_wait", True):
+        # It does the same work, so that a call runs the moment it is approved.
+        yield _Stop(Station(approval_node(name), work), onward)
+        yield _Stop(
+            Station(worker, work, approval_node(name)), [(approval_node(name), "needs a person"), *onward]
+        )
+    else:
+        yield _Stop(Station(worker, work), onward)
+
+
+def _fallback_stops(stops: dict[str, _Stop]) -> dict[str, _Stop]:
+    senders = {
+        action: [name for name, stop in stops.items() if any(target == action for target, _ in stop.edges)]
+        for action in (NOTIFY_HUMAN, UNDO_NODE)
+    }
+    added = {}
+    if senders[NOTIFY_HUMAN]:
+        added[NOTIFY_HUMAN] = _Stop(
+            Station(NOTIFY_HUMAN, people.notify_human), [(name, "") for name in senders[NOTIFY_HUMAN]]
+        )
+    if senders[UNDO_NODE]:
+        added[UNDO_NODE] = _Stop(Station(UNDO_NODE, undo.undo), [(END, "")])
+    return added

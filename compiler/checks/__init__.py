@@ -1,0 +1,1 @@
+"""The check pass: mistakes that show only when the whole flow is known."""

@@ -1,0 +1,201 @@
+"""Rules that cannot work for their tool, and step arguments that do not fit."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from handrail.compiler.bind_nodes import model_of, step_shape
+from handrail.compiler.draft import Draft
+from handrail.compiler.language.schema import AgentEntry, StepEntry, ToolEntry
+from handrail.compiler.language.source import Map, Seq, Text
+from handrail.compiler.language.templates import constant
+from handrail.compiler.report import Where
+from handrail.compiler.topology import Topology
+from handrail.core.risk import Risk
+from handrail.core.text import listing, suggest
+from handrail.nodes.plan import UNDO
+from handrail.nodes.shapes import Schema, SchemaShape, resolve
+from handrail.nodes.tools.registry import RemoteTool
+from handrail.nodes.tools.tool import Tool, logical_name
+
+_FOR_WRITES = ("once_per", "idempotent", "repeatable", "clean_errors", "undo")
+_NOT_FOR_COMPOSITES = ("timeout", "retries", "idempotent", "parameters")
+
+
+def check_tool_rules(draft: Draft, topology: Topology) -> None:
+    for tool in [*draft.registry.tools.values(), *draft.registry.wildcards]:
+        if entry := draft.tool_entries.get(tool.full_name):
+            for key, why in _idle_keys(tool, entry):
+                if getattr(entry, key) and key in entry.node:
+                    draft.report.add(
+                        entry.node.key(key), "no-effect", f"'{key}' cannot be used on {why}", "remove it"
+                    )
+            if isinstance(tool, Tool):
+                _check_names(draft, tool, entry)
+                _check_composite(draft, tool, entry)
+            if entry.undo and tool.rules.writes and draft.knows_tool(entry.undo, entry.undo):
+                _check_undo(draft, tool, entry.undo)
+    for group in draft.by_name(draft.flow.group, "a group").values():
+        for pattern in group.tools:
+            draft.knows_tool(pattern, pattern)
+    registries = [draft.registry, *(plan.registry for flow in draft.sub_flows for plan in flow.family())]
+    can_undo = any(
+        tool.rules.undo for registry in registries for tool in [*registry.tools.values(), *registry.wildcards]
+    )
+    for rule in draft.flow.fallback:
+        if rule.action == UNDO and not (can_undo or draft.reading.lost.get("tool")):
+            draft.report.add(
+                rule.action,
+                "no-effect",
+                "no tool can be undone",
+                "name each write's compensation with `undo:`",
+            )
+
+
+def _idle_keys(tool: Tool | RemoteTool, entry: ToolEntry) -> Iterator[tuple[str, str]]:
+    if tool.rules.risk is Risk.READ_ONLY:
+        yield from ((key, "a read_only tool") for key in _FOR_WRITES)
+    elif tool.rules.risk:
+        yield "cache", "a tool that writes"
+    if isinstance(tool, RemoteTool):
+        yield "parameters", "an MCP tool, whose server states them"
+        if tool.full_name.endswith("*"):
+            yield "description", "a wildcard"
+        return
+    if tool.rules.writes:
+        yield "clean_errors", "a tool that is not from an MCP server; raise ToolError for a clean failure"
+    if tool.flow:
+        yield from ((key, "a composite tool; each of its parts has its own") for key in _NOT_FOR_COMPOSITES)
+
+
+def _check_names(draft: Draft, tool: Tool, entry: ToolEntry) -> None:
+    returned = resolve(tool.returns, tool.returns or {})
+    returned = resolve(returned["items"], tool.returns or {}) if "items" in returned else returned
+    for names, schema, what in [
+        (entry.once_per, tool.arguments.schema, "argument"),
+        (entry.fields, returned, "result field"),
+    ]:
+        known = schema.get("properties")
+        for name in names if known is not None and not schema.get("additionalProperties") else ():
+            if (name if what == "argument" else name.partition(".")[0]) not in known:  # type: ignore[operator]
+                draft.report.add(
+                    name,
+                    "unknown-field",
+                    f"{tool.name} has no {what} '{name}'",
+                    suggest(name, known or (), "it has"),
+                )
+
+
+def _check_composite(draft: Draft, tool: Tool, entry: ToolEntry) -> None:
+    plans = tool.flow.family() if tool.flow else []
+    parts = [part for plan in plans for node in plan.workers() for part in plan.tools_of(node)]
+    if any(logical_name(part.full_name) == tool.name for part in parts):
+        hint = "the ledger tells tools apart by name; rename one"
+        draft.report.add(
+            entry.name,
+            "duplicate-name",
+            f"one of this composite tool's parts is also called '{tool.name}'",
+            hint,
+        )
+    if not tool.rules.writes and (writes := [part.full_name for part in parts if part.rules.writes]):
+        message = f"{tool.name} is read_only, but its flow can call {listing(dict.fromkeys(writes))}"
+        draft.report.add(entry.node.key("risk"), "conflicting-keys", message, "declare it as a write")
+
+
+def _check_undo(draft: Draft, tool: Tool | RemoteTool, name: Text) -> None:
+    undo = draft.registry.declared(name)
+    if undo is None or not undo.rules.writes or logical_name(name) == logical_name(tool.full_name):
+        draft.report.add(
+            name, "bad-value", f"'{name}' cannot undo {tool.full_name}", "name one other tool that writes"
+        )
+    elif isinstance(tool, Tool) and isinstance(undo, Tool) and tool.returns is not None:
+        returned = resolve(tool.returns, tool.returns)
+        known = {*tool.arguments.schema.get("properties", ()), *returned.get("properties", ())}
+        missing = [needed for needed in undo.arguments.schema.get("required", ()) if needed not in known]
+        if missing and not returned.get("additionalProperties"):
+            hint = f"it is given, by name, the arguments and result of {tool.name}: {listing(sorted(known))}"
+            draft.report.add(
+                name, "bad-arguments", f"{name} needs {listing(missing)}, which the write does not give", hint
+            )
+
+
+def check_step_arguments(draft: Draft, topology: Topology) -> None:
+    for name, entry in draft.nodes.items():
+        if (
+            isinstance(entry, StepEntry)
+            and not entry.lost("args", "?")
+            and (shape := step_shape(draft, name))
+        ):
+            where = entry.node.key("args") if entry.args is not None else entry.name
+            _check_value(
+                draft, str(entry.tool or entry.flow), where, entry.args or Map(), shape.schema, shape.schema
+            )
+
+
+def _check_value(draft: Draft, target: str, where: Where, value: Any, schema: Any, root: Schema) -> None:
+    written, schema = schema, resolve(schema, root)
+    if isinstance(value, Map) and (fields := schema.get("properties")) is not None:
+        unknown = [key for key in value if key not in fields and not schema.get("additionalProperties")]
+        for key in unknown:
+            draft.report.add(
+                key, "bad-arguments", f"{target} takes no '{key}'", suggest(key, fields, "it takes")
+            )
+        missing = [key for key in schema.get("required", ()) if key not in value]
+        if len(missing) > len(unknown):
+            draft.report.add(
+                where, "bad-arguments", f"{target} also needs {listing(missing)}", "add it under `args`"
+            )
+        for key, item in value.items():
+            _check_value(draft, target, key, item, fields.get(key), root)
+    elif isinstance(value, Seq) and schema.get("type") == "array":
+        for item in value:
+            _check_value(draft, target, value, item, schema.get("items"), root)
+    elif isinstance(value, Map | Seq):
+        if schema.get("type") in (
+            "string",
+            "number",
+            "integer",
+            "boolean",
+            "array" if isinstance(value, Map) else "object",
+        ):
+            draft.report.add(
+                value, "bad-arguments", f"{target} takes {schema['type']} here", "pass a value of that type"
+            )
+    elif schema and not (value and "{{" in value):
+        definitions: Schema = {key: root[key] for key in ("$defs", "definitions") if key in root}
+        try:
+            SchemaShape({"properties": {"value": written}, **definitions}).check(
+                {"value": constant(value, schema)}
+            )
+        except ValueError as mismatch:
+            hint = (
+                suggest(value or "", map(str, schema["enum"]), "choose from")
+                if "enum" in schema
+                else "pass a value of that type"
+            )
+            problem = str(mismatch).removeprefix("value: ")
+            draft.report.add(
+                where if value is None else value,
+                "bad-arguments",
+                f"this does not fit {target}: {problem}",
+                hint,
+            )
+
+
+def check_prices(draft: Draft, topology: Topology) -> None:
+    if (
+        draft.limits.max_cost is None
+        or any(entry.lost("price", "?") for entry in draft.flow.model)
+        or draft.reading.lost.get("model")
+    ):
+        return
+    unpriced: dict[str, AgentEntry] = {}
+    for entry in reversed(draft.flow.agent):
+        unpriced |= {model.name: entry for model in model_of(draft, entry).chain() if model.price is None}
+    for name, entry in unpriced.items():
+        message = f"the model '{name}' has no price, so max_cost could not count it"
+        draft.report.add(
+            entry.model or entry.name,
+            "missing-price",
+            message,
+            "declare it under `model:` with `price: {input: ..., output: ...}`",
+        )

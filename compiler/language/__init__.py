@@ -1,0 +1,1 @@
+"""The flow schema, conditions, templates and types."""

@@ -1,0 +1,170 @@
+"""What a condition means. Besides true and false there is unknown, which a missing value gives."""
+
+import logging
+import operator
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from handrail.compiler.language.paths import Path
+from handrail.compiler.language.source import Span, Text
+from handrail.core.data import digest
+from handrail.nodes.scope import UNKNOWN, Scope
+
+log = logging.getLogger("handrail")
+ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    home: Text
+    start: int
+    end: int
+
+    def __str__(self) -> str:
+        return self.home[self.start : self.end]
+
+    @property
+    def span(self) -> Span:
+        return self.home.part(self.start, self.end)
+
+
+@dataclass(frozen=True, eq=False)
+class Literal(Term):
+    constant: Any
+
+    def value(self, scope: Scope) -> Any:
+        return self.constant
+
+
+@dataclass(frozen=True, eq=False)
+class ListOf(Term):
+    items: tuple["Expr", ...]
+
+    def value(self, scope: Scope) -> Any:
+        return [item.value(scope) for item in self.items]
+
+
+@dataclass(frozen=True, eq=False)
+class Length(Term):
+    operand: "Expr"
+
+    def value(self, scope: Scope) -> Any:
+        value = self.operand.value(scope)
+        return len(value) if isinstance(value, str | list | dict) else UNKNOWN
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison(Term):
+    left: "Expr"
+    operator: str
+    right: "Expr"
+
+    def value(self, scope: Scope) -> Any:
+        left, right = self.left.value(scope), self.right.value(scope)
+        if self.operator in ORDERINGS:
+            pair = _numbers(left, right) or (
+                isinstance(left, str) and isinstance(right, str) and (left, right)
+            )
+            return ORDERINGS[self.operator](*pair) if pair else UNKNOWN
+        verdict = self._contains(right, left) if self.operator.endswith("in") else _equal(left, right)
+        return _negate(verdict) if self.operator in ("!=", "not in") else verdict
+
+    def _contains(self, whole: Any, part: Any) -> Any:
+        if isinstance(whole, list | dict) and part is not UNKNOWN:
+            return _combine([_equal(part, item) for item in whole], decisive=True)
+        # Only written text is sought inside a text. Otherwise "" would be in every list typed as one.
+        if isinstance(whole, str) and isinstance(part, str) and isinstance(self.left, Literal):
+            return part in whole
+        return UNKNOWN
+
+
+@dataclass(frozen=True, eq=False)
+class Not(Term):
+    operand: "Expr"
+
+    def value(self, scope: Scope) -> Any:
+        return _negate(self.operand.value(scope))
+
+
+@dataclass(frozen=True, eq=False)
+class Logic(Term):
+    operator: str
+    operands: tuple["Expr", ...]
+
+    def value(self, scope: Scope) -> Any:
+        return _combine([operand.value(scope) for operand in self.operands], decisive=self.operator == "or")
+
+
+Expr = Path | Literal | ListOf | Length | Comparison | Not | Logic
+
+
+@dataclass(frozen=True, eq=False)
+class Condition:
+    text: str
+    root: Expr
+
+    def test(self, scope: Scope) -> bool | None:
+        verdict = self.root.value(scope)
+        if isinstance(verdict, bool):
+            return verdict
+        missing = [str(path) for path in paths_in(self.root) if path.value(scope) is UNKNOWN]
+        log.warning(
+            "`%s` is unknown: %s",
+            self.text,
+            f"no value for {', '.join(missing)}" if missing else "the types differ",
+        )
+        return None
+
+
+def children(expr: Expr) -> tuple[Expr, ...]:
+    match expr:
+        case ListOf(items=operands) | Logic(operands=operands):
+            return operands
+        case Length(operand=operand) | Not(operand=operand):
+            return (operand,)
+        case Comparison(left=left, right=right):
+            return left, right
+    return ()
+
+
+def paths_in(expr: Expr) -> Iterator[Path]:
+    if isinstance(expr, Path):
+        yield expr
+    for child in children(expr):
+        yield from paths_in(child)
+
+
+def _negate(value: Any) -> Any:
+    return not value if isinstance(value, bool) else UNKNOWN
+
+
+def _combine(values: list[Any], decisive: bool) -> Any:
+    if any(value is decisive for value in values):
+        return decisive
+    return not decisive if all(isinstance(value, bool) for value in values) else UNKNOWN
+
+
+def _numbers(*values: Any) -> list[Decimal] | None:
+    """Amounts often travel as text, and as text "899" is more than "1000"."""
+    if all(
+        type(value) in (int, float) or (isinstance(value, str) and _DECIMAL.fullmatch(value))
+        for value in values
+    ):
+        return [Decimal(repr(value) if isinstance(value, float) else value) for value in values]
+    return None
+
+
+def _equal(left: Any, right: Any) -> Any:
+    if left is UNKNOWN or right is UNKNOWN:
+        return UNKNOWN
+    if left is None or right is None:
+        return left is right
+    if type(left) is type(right) and isinstance(left, list | dict):
+        return UNKNOWN if UNKNOWN in left or UNKNOWN in right else digest(left) == digest(right)
+    if type(left) is type(right):
+        return left == right
+    return pair[0] == pair[1] if (pair := _numbers(left, right)) else UNKNOWN
