@@ -1,0 +1,39 @@
+"""The `handrail` command. Each command imports what it needs, so those that need little start at once."""
+
+import typer
+
+from handrail.cli import authoring, history, running
+
+app = typer.Typer(
+    help="Check, run and inspect YAML agent flows.",
+    epilog="Exit status: 0 completed, 1 failed or refused, 2 wrong call, 3 waiting for a person.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    authoring.init,
+    authoring.check,
+    running.run,
+    running.decide,
+    running.resume,
+    history.cancel,
+    history.show,
+    history.runs,
+    authoring.tools,
+    authoring.graph,
+    authoring.explain,
+    authoring.schema,
+):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _root(version: bool = typer.Option(False, "--version", help="Show the version.")) -> None:
+    if version:
+        from importlib.metadata import version as version_of
+
+        print(f"handrail {version_of('handrail')}")
+        raise typer.Exit

@@ -1,0 +1,94 @@
+"""Advancing a run for the person at the terminal, and asking them on the spot when it waits."""
+
+import getpass
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import typer
+from rich.prompt import Prompt
+
+from handrail.cli.display import console, describe_request, print_run
+from handrail.cli.options import json_or_text
+from handrail.cli.progress import Progress
+from handrail.cli.reporting import exit_status, lines, print_json, set_up_logging
+from handrail.compiler.passes import Compiled
+from handrail.core.errors import ConflictError, InputError, PermissionDeniedError
+from handrail.core.runs import Request, Run
+from handrail.runtime.flow import Flow
+
+_VALUE_PROMPTS = {
+    "edit": "Arguments to change, as JSON",
+    "answer": "Answer",
+    "reject": "Reason (optional)",
+    "done": "Result (optional)",
+}
+
+
+@dataclass(frozen=True)
+class Session:
+    db: str | None
+    as_json: bool
+    no_input: bool
+    tenant: str | None
+    name: str | None = None
+    permissions: list[str] | None = None
+
+    def drive(self, compiled: Compiled, begin: Callable[[Flow, Progress], Run]) -> NoReturn:
+        set_up_logging()
+        # As on Ctrl-C: a write under way is waited for, and the run is left ready to resume.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        can_ask = sys.stdin.isatty() and sys.stderr.isatty() and not (self.as_json or self.no_input)
+        # What a tool prints must not get into the result.
+        with redirect_stdout(sys.stderr), Flow(compiled, self.db) as flow:
+            with Progress() as progress:
+                run = begin(flow, progress)
+            while run.pending and can_ask and (answered := self._ask(flow, run)):
+                run = answered
+        if self.as_json:
+            print_json(run.as_data())
+        else:
+            print_run(run, self.db)
+        raise typer.Exit(exit_status(run))
+
+    def decide(self, flow: Flow, progress: Progress, request_id: str, decision: str, value: Any) -> Run:
+        name = self.name
+        with suppress(OSError, KeyError):  # a container's user may have no name
+            name = name or getpass.getuser()
+        return flow.decide(
+            request_id, decision, value, by=name, permissions=self.permissions or (), on_event=progress
+        )
+
+    def _ask(self, flow: Flow, waiting: Run) -> Run | None:
+        """None if the person leaves it for later."""
+        request, err = waiting.pending[0], console(stderr=True)
+        err.print(describe_request(request), soft_wrap=True)
+        while choice := _choose(request):
+            decision, typed = choice
+            try:
+                with Progress() as progress:
+                    return self.decide(
+                        flow, progress, request.id, decision, json_or_text(typed, "that") if typed else None
+                    )
+            except (InputError, PermissionDeniedError, ConflictError) as error:
+                err.print(f"error: {lines(str(error))}", soft_wrap=True)
+                if isinstance(error, ConflictError):
+                    return flow.get(waiting.run_id, tenant=self.tenant)
+        return None
+
+
+def _choose(request: Request) -> tuple[str, str] | None:
+    err = console(stderr=True)
+    with suppress(EOFError):
+        decision = "answer"
+        if request.kind != "question":
+            decision = Prompt.ask(
+                "Your decision", choices=[*request.decisions, "later"], default="later", console=err
+            )
+        value = err.input(f"{_VALUE_PROMPTS[decision]}: ").strip() if decision in _VALUE_PROMPTS else ""
+        if decision != "later" and (value or request.kind != "question"):
+            return decision, value
+    return None

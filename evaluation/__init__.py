@@ -1,0 +1,1 @@
+"""Running flows without a real model."""

@@ -1,0 +1,101 @@
+"""A model that follows a script. Nothing uses it unless it is started by name."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+ChatRequest = dict[str, Any]
+Turn = dict[str, Any] | Callable[[ChatRequest], dict[str, Any]]
+"""One of `calls: [{tool: arguments}]`, `result: {...}`, `say: text`, `status: 503` or `message: {...}`.
+
+Any may add `delay` in seconds, `finish_reason` and `usage`. Arguments given as text are sent as they are.
+"""
+
+
+class Rejected(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(eq=False)
+class Part:
+    """What the model does for one agent. The last turn repeats."""
+
+    prompt: str
+    """A phrase of the agent's system prompt."""
+    turns: list[Turn]
+    message: str = ""
+    """A phrase of the task that the agent is given."""
+    in_order: bool = False
+    """Count requests. Otherwise the turn follows from the request itself, so runs can share a script."""
+
+
+@dataclass
+class Script:
+    parts: list[Part]
+    _asked: Counter[Part] = field(default_factory=Counter)
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Script":
+        return cls([Part(**part) for part in yaml.safe_load(Path(path).read_bytes())])
+
+    def turn(self, request: ChatRequest) -> dict[str, Any]:
+        _refuse_what_providers_refuse(request)
+        messages = request["messages"]
+        task = next((message["content"] for message in reversed(messages) if message["role"] == "user"), "")
+        for part in self.parts:
+            if part.prompt in messages[0]["content"] and part.message in task:
+                taken = (
+                    self._asked[part] if part.in_order else sum(bool(m.get("tool_calls")) for m in messages)
+                )
+                self._asked[part] += 1
+                turn = part.turns[min(taken, len(part.turns) - 1)]
+                turn = turn(request) if callable(turn) else turn
+                return turn if "status" in turn else {"message": _message(turn, request)} | turn
+        raise Rejected(404, "the script has no part for this agent and task")
+
+
+def _offered(request: ChatRequest) -> list[str]:
+    return [tool["function"]["name"] for tool in request.get("tools", [])]
+
+
+def _refuse_what_providers_refuse(request: ChatRequest) -> None:
+    names = _offered(request)
+    if len(set(names)) != len(names) or not all(
+        re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) for name in names
+    ):
+        raise Rejected(400, f"illegal or repeated tool name in {names}")
+    owed: list[str] = []
+    messages: list[dict[str, Any]] = [*request["messages"], {"role": "assistant"}]
+    for message in messages:
+        if message["role"] == "tool" and message["tool_call_id"] in owed:
+            owed.remove(message["tool_call_id"])
+        elif owed or message["role"] == "tool":
+            raise Rejected(400, "tool calls and their results do not pair up")
+        else:
+            owed = [call["id"] for call in message.get("tool_calls") or ()]
+
+
+def _message(turn: dict[str, Any], request: ChatRequest) -> dict[str, Any]:
+    calls: list[tuple[str, Any]] = [pair for call in turn.get("calls", ()) for pair in call.items()]
+    text = turn.get("say")
+    if "result" in turn and "final_answer" in _offered(request):
+        calls.append(("final_answer", turn["result"]))
+    elif "result" in turn:
+        text = json.dumps(turn["result"])
+    message: dict[str, Any] = {"role": "assistant", "content": text}
+    for position, (name, arguments) in enumerate(calls):
+        function = {
+            "name": name.replace(".", "_"),
+            "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments),
+        }
+        made = {"id": f"call_{len(request['messages'])}_{position}", "type": "function", "function": function}
+        message.setdefault("tool_calls", []).append(made)
+    return message

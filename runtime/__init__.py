@@ -1,0 +1,1 @@
+"""Starting, resuming, deciding and cancelling runs."""

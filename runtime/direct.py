@@ -1,0 +1,129 @@
+"""`flow.graph`: the flow's graph with a first and a last node that open and close a run themselves."""
+
+from dataclasses import replace
+from typing import Annotated, Any, NotRequired
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphInterrupt
+from langgraph.graph import END, START, StateGraph, add_messages
+from typing_extensions import TypedDict
+
+from handrail.checkpointers import leases, runs
+from handrail.checkpointers.leases import Lease
+from handrail.compiler.build import add_flow
+from handrail.core.errors import InputError, NotFoundError
+from handrail.core.runs import Status
+from handrail.nodes.children import first_state
+from handrail.nodes.context import ActiveRun, Frame
+from handrail.nodes.scope import as_text
+from handrail.nodes.signals import Failure
+from handrail.nodes.state import State
+from handrail.nodes.station import AsyncNode, Station
+from handrail.runtime.inputs import new_run
+from handrail.runtime.services import Services
+from handrail.runtime.stretch import conversation_before, release, status_after
+
+START_NODE = "flow.start"
+FINISH_NODE = "flow.finish"
+
+
+class Input(TypedDict):
+    input: NotRequired[Any]
+    messages: NotRequired[Annotated[list[AnyMessage], add_messages]]
+
+
+class DirectState(State, Input):
+    run_id: str
+    output: Any
+    results: dict[str, Any]
+
+
+def direct_graph(services: Services) -> StateGraph[Any, Any, Any, Any]:
+    graph: StateGraph[Any, Any, Any, Any] = StateGraph(DirectState, input_schema=Input)
+    graph.add_node(START_NODE, _Start(services))
+    graph.add_node(FINISH_NODE, _Finish(services))
+    add_flow(graph, services.deployed, START_NODE, FINISH_NODE, lambda station: _InRun(services, station))
+    return graph.add_edge(START, START_NODE).add_edge(FINISH_NODE, END)
+
+
+def _thread(config: RunnableConfig | None) -> str | None:
+    """Set apart from the threads of `Flow.invoke`, whose conversations an anonymous caller must not see."""
+    thread_id = (config or {}).get("configurable", {}).get("thread_id")
+    return None if thread_id is None else f"graph:{thread_id}"
+
+
+class _Node(AsyncNode):
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    async def _frame(self, state: DirectState, config: RunnableConfig | None) -> Frame:
+        """State can be edited, so it is trusted only to pick among this thread's own runs."""
+        services = self._services
+        record = await services.database.read(runs.find, str(state.get("run_id")), None)
+        if not record.direct or record.thread != _thread(config):
+            raise NotFoundError(f"this thread has no run '{record.id}'")
+        step = (config or {}).get("metadata", {}).get("langgraph_step", 0)
+        record = await services.database.write(leases.enter_step, record.key, step)
+        conversation = await conversation_before(services, record)
+        run = ActiveRun(services, services.deployed, Lease(services.database, record), conversation)
+        return Frame(run, services.deployed, record.input)
+
+
+class _Start(_Node):
+    async def ainvoke(self, input: DirectState, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        services, plan = self._services, self._services.deployed
+        given, last = input.get("input"), next(reversed(input.get("messages", [])), None)
+        said = [] if given is None else [HumanMessage(as_text(given))]
+        if given is None and not isinstance(last, HumanMessage):
+            raise InputError('invoke the graph with {"input": ...}, or with a user\'s message in "messages"')
+        record = new_run(
+            plan,
+            services.text,
+            str(last.text) if given is None and last else given,
+            {"thread": _thread(config)},
+        )
+        services.check_environment(plan, record.identity.tenant)
+        await services.database.write(runs.create, replace(record, direct=True), services.text)
+        first = first_state(plan)
+        return {
+            "log": [{"kind": "start"}, *first["log"]],
+            "active": dict.fromkeys(input["active"]) | first["active"],
+            "messages": said,
+            "run_id": record.id,
+            "input": None,  # or a later message on this thread would be taken for this input again
+            "output": None,
+            "results": {},
+        }
+
+
+class _InRun(_Node):
+    def __init__(self, services: Services, station: Station) -> None:
+        super().__init__(services)
+        self._station = station
+
+    async def ainvoke(self, input: DirectState, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        assert config
+        frame = await self._frame(input, config)
+        lease = frame.run.lease
+        try:
+            update = await self._station.serve(frame, input, config)
+        except GraphInterrupt:
+            lease.run.status = Status.WAITING_HUMAN
+            await lease.database.write(lease.renew)
+            raise
+        except Failure as failure:
+            await release(frame, status_after(failure), failure.message)
+            raise
+        await lease.database.write(lease.renew)
+        return update
+
+
+class _Finish(_Node):
+    async def ainvoke(self, input: DirectState, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        if input["active"]:  # other branches are still at work
+            return None
+        frame = await self._frame(input, config)
+        frame.journal.catch_up(input["log"])
+        run = await release(frame, Status.COMPLETED)
+        return {"output": run.output, "results": run.results, "messages": [AIMessage(as_text(run.output))]}

@@ -1,0 +1,214 @@
+"""`compile` and `Flow`: the Python interface. Each sync method is its async twin, run to the end."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph.state import CompiledStateGraph
+
+from handrail.checkpointers import runs
+from handrail.checkpointers.database import open_database
+from handrail.compiler.passes import Compiled, FlowPath, compile_plan
+from handrail.core.errors import InputError
+from handrail.core.events import Event
+from handrail.core.identity import checked_id
+from handrail.core.loops import all_of, iterate_sync, run_sync, stop
+from handrail.core.runs import Run
+from handrail.runtime import operations
+from handrail.runtime.inputs import Start, new_run
+from handrail.runtime.services import Services
+from handrail.runtime.stretch import Observer
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Listener = Callable[[Event], None]
+
+
+def compile(
+    path: FlowPath,
+    *,
+    db: str | os.PathLike[str] | None = None,
+    tools: Sequence[Any] = (),
+    models: Mapping[str, BaseChatModel] | None = None,
+) -> "Flow":
+    """Check a flow file and make it ready to run. Raises FlowError with all of its mistakes."""
+    tools = list(tools)
+    return Flow(compile_plan(path, tools), db, tools, models)
+
+
+def _sync(
+    method: Callable[Concatenate["Flow", P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Flow", P], T]:
+    @wraps(method)
+    def twin(self: "Flow", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return run_sync(method(self, *args, **kwargs))
+
+    twin.__name__ = method.__name__.removeprefix("a")
+    return twin
+
+
+class Flow:
+    """A compiled flow. One object serves any number of runs, threads and event loops."""
+
+    def __init__(
+        self,
+        compiled: Compiled,
+        db: str | os.PathLike[str] | None = None,
+        tools: Sequence[Any] = (),
+        models: Mapping[str, BaseChatModel] | None = None,
+    ) -> None:
+        self.name, self.description = compiled.plan.name, compiled.plan.description
+        self.warnings = compiled.warnings
+        self._services = Services(compiled, open_database(db), tools, models or {})
+        self._advancing: set[asyncio.Task[Any]] = set()
+
+    @cached_property
+    def graph(self) -> CompiledStateGraph[Any, Any, Any, Any]:
+        """An ordinary LangGraph graph. Invoked directly, it opens an anonymous run without permissions."""
+        from handrail.runtime.direct import direct_graph
+
+        return direct_graph(self._services).compile(self._services.saver, name=self.name)
+
+    async def ainvoke(
+        self,
+        input: Any,
+        *,
+        config: RunnableConfig | None = None,
+        on_event: Listener | None = None,
+        **start: Unpack[Start],
+    ) -> Run:
+        """Run until the flow ends or needs a person."""
+        return await self._tracked(operations.start(self._services, input, start, Observer(config, on_event)))
+
+    async def astream(
+        self, input: Any, *, config: RunnableConfig | None = None, **start: Unpack[Start]
+    ) -> AsyncGenerator[Event, None]:
+        """`ainvoke`, as events. The last is `run_finished` and holds the run."""
+        events: asyncio.Queue[Event | None] = asyncio.Queue()
+        observer = Observer(config, events.put_nowait, wants_tokens=True)
+        running = asyncio.create_task(self._tracked(operations.start(self._services, input, start, observer)))
+        running.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while event := await events.get():
+                yield event
+            run = running.result()
+            yield Event("run_finished", run.run_id, data={"status": run.status}, run=run)
+        finally:
+            await stop([running])
+
+    def stream(
+        self, input: Any, *, config: RunnableConfig | None = None, **start: Unpack[Start]
+    ) -> Iterator[Event]:
+        """`invoke`, as events. The last is `run_finished` and holds the run."""
+        return iterate_sync(self.astream(input, config=config, **start))
+
+    async def abatch(
+        self,
+        inputs: Iterable[Any],
+        *,
+        concurrency: int = 20,
+        config: RunnableConfig | None = None,
+        **start: Unpack[Start],
+    ) -> list[Run]:
+        """One run per input, in order. If any input does not fit, none is started."""
+        if isinstance(inputs, str | Mapping) or concurrency < 1 or start.get("run_id") or start.get("thread"):
+            raise InputError(
+                "batch takes a list of inputs and a concurrency of at least 1, and no run_id or thread"
+            )
+        inputs, slots = list(inputs), asyncio.Semaphore(concurrency)
+        if not isinstance(permissions := start.get("permissions") or (), str):
+            start["permissions"] = list(permissions)
+        for given in inputs:
+            new_run(self._services.deployed, self._services.text, given, start)
+
+        async def one(given: Any) -> Run:
+            async with slots:
+                return await self.ainvoke(given, config=config, **start)
+
+        return await all_of([one(given) for given in inputs])
+
+    async def adecide(
+        self,
+        request_id: str,
+        decision: str,
+        value: Any = None,
+        *,
+        by: str | None = None,
+        permissions: Iterable[str] = (),
+        tenant: str | None = None,
+        config: RunnableConfig | None = None,
+        on_event: Listener | None = None,
+    ) -> Run:
+        """Answer a request and carry its run on. `permissions` are those of whoever decides."""
+        observer = Observer(config, on_event)
+        return await self._tracked(
+            operations.decide(self._services, request_id, decision, value, by, permissions, tenant, observer)
+        )
+
+    async def aresume(
+        self,
+        run_id: str,
+        *,
+        force: bool = False,
+        tenant: str | None = None,
+        config: RunnableConfig | None = None,
+        on_event: Listener | None = None,
+    ) -> Run:
+        """Go on after a crash or a retryable failure. `force` takes over from a lease that still holds."""
+        return await self._tracked(
+            operations.resume(self._services, run_id, force, tenant, Observer(config, on_event))
+        )
+
+    async def acancel(self, run_id: str, *, tenant: str | None = None) -> Run:
+        """End a run from any process. It starts no further write, and its open requests are void."""
+        return await self._services.database.write(runs.cancel, checked_id("run id", run_id), tenant)
+
+    async def aget(self, run_id: str, *, tenant: str | None = None) -> Run:
+        """The run as it stands, without advancing it."""
+        record = await self._services.database.read(runs.find, checked_id("run id", run_id), tenant)
+        return await self._services.database.read(runs.view, record.key)
+
+    async def aclose(self) -> None:
+        """Close connections and stop MCP servers. A later call opens them again."""
+        # A run that was interrupted is still recording its last write.
+        loop = asyncio.get_running_loop()
+        if ending := [
+            task
+            for task in self._advancing.copy()
+            if task.cancelling() and task.get_loop() is loop and task is not asyncio.current_task()
+        ]:
+            await asyncio.wait(ending)
+        await self._services.close()
+
+    invoke = _sync(ainvoke)
+    batch = _sync(abatch)
+    decide = _sync(adecide)
+    resume = _sync(aresume)
+    cancel = _sync(acancel)
+    get = _sync(aget)
+    close = _sync(aclose)
+
+    async def _tracked(self, work: Coroutine[Any, Any, Run]) -> Run:
+        task = asyncio.current_task()
+        assert task
+        self._advancing.add(task)
+        try:
+            return await work
+        finally:
+            self._advancing.discard(task)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()

@@ -1,0 +1,112 @@
+"""Starting, deciding and resuming: each ends by advancing the run, if it is this caller's to advance."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from handrail.checkpointers import leases, requests, runs
+from handrail.checkpointers.database import Transaction
+from handrail.checkpointers.requests import EXPIRED, VOID, RequestRecord
+from handrail.checkpointers.runs import RunRecord
+from handrail.core.errors import ConflictError
+from handrail.core.identity import ANONYMOUS, checked_id
+from handrail.core.runs import FINAL, Run, Status
+from handrail.nodes.decisions import checked_value
+from handrail.nodes.plan import Plan
+from handrail.runtime.inputs import Start, new_run
+from handrail.runtime.services import Services
+from handrail.runtime.stretch import Observer, advance
+
+OWNER_POLL_SECONDS = 0.05
+
+
+async def start(services: Services, given: Any, options: Start, observer: Observer) -> Run:
+    plan = services.deployed
+    record = new_run(plan, services.text, given, options)
+    services.check_environment(plan, record.identity.tenant)
+    if existing := await services.database.write(runs.create, record, services.text):
+        return await _view(services, existing)
+    return await advance(services, plan, record, observer, is_new=True)
+
+
+async def resume(services: Services, run_id: str, force: bool, tenant: str | None, observer: Observer) -> Run:
+    record = await services.database.read(runs.find, checked_id("run id", run_id), tenant)
+    if record.status in FINAL:
+        return await _view(services, record)
+    if record.direct:
+        raise ConflictError(f"run {record.id} was started through flow.graph; resume it there")
+    plan = await _ready_plan(services, record)
+    if claimed := await services.database.write(leases.claim, record.key, force):
+        return await advance(services, plan, claimed, observer, is_new=False)
+    record = await services.database.read(runs.get, record.key)
+    if record.status in FINAL:
+        return await _view(services, record)
+    raise ConflictError(
+        f"run {record.id} is held by another process for {max(0, record.lease_until - time.time()):.0f}s more; "
+        "if that process is dead, wait or resume with force"
+    )
+
+
+async def decide(
+    services: Services,
+    request_id: str,
+    decision: str,
+    value: Any,
+    by: str | None,
+    permissions: Iterable[str],
+    tenant: str | None,
+    observer: Observer,
+) -> Run:
+    by = ANONYMOUS if by is None else checked_id("name of whoever decides", by)
+    request, record = await services.database.write(
+        _find_request, checked_id("request id", request_id), tenant
+    )
+    if request.decision and not (
+        request.decision in (EXPIRED, VOID) and record.status == Status.WAITING_HUMAN
+    ):
+        raise requests.already_closed(request)
+    plan = await _ready_plan(services, record)
+    if request.decision:  # nobody closed it, so nobody has carried the run on
+        run = await _carry_on(services, plan, record, observer)
+        raise ConflictError(f"{requests.already_closed(request)}; the run went on and is now {run.status}")
+    value = await checked_value(plan, record, request, decision, value, permissions)
+    claimed = await services.database.write(_decide_and_claim, request, decision, value, by, record.direct)
+    if claimed:
+        return await advance(services, plan, claimed, observer, is_new=False)
+    return await _carry_on(services, plan, record, observer)
+
+
+def _find_request(tx: Transaction, request_id: str, tenant: str | None) -> tuple[RequestRecord, RunRecord]:
+    run = runs.get(tx, requests.get(tx, request_id, tenant).run_key)
+    requests.expire(tx, run.key)
+    return requests.get(tx, request_id), run
+
+
+def _decide_and_claim(
+    tx: Transaction, request: RequestRecord, decision: str, value: Any, by: str, is_direct: bool
+) -> RunRecord | None:
+    requests.decide(tx, request.id, decision, value, by)
+    return None if is_direct else leases.claim(tx, request.run_key, force=False)
+
+
+async def _carry_on(services: Services, plan: Plan, record: RunRecord, observer: Observer) -> Run:
+    """Another process may be advancing the run. Wait until it stops, and then see to what is left."""
+    while not record.direct and record.status not in FINAL:
+        if record.lease_until < time.time() and (
+            claimed := await services.database.write(leases.claim, record.key, False)
+        ):
+            return await advance(services, plan, claimed, observer, is_new=False)
+        await asyncio.sleep(OWNER_POLL_SECONDS)
+        record = await services.database.read(runs.get, record.key)
+    return await _view(services, record)
+
+
+async def _ready_plan(services: Services, record: RunRecord) -> Plan:
+    plan = await services.plan_for(record)
+    services.check_environment(plan, record.identity.tenant)
+    return plan
+
+
+async def _view(services: Services, record: RunRecord) -> Run:
+    return await services.database.read(runs.view, record.key)

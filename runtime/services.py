@@ -1,0 +1,107 @@
+"""What all runs of one `Flow` share: the database, models, graphs and the flow texts in use."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from handrail.checkpointers import runs
+from handrail.checkpointers.database import Database
+from handrail.checkpointers.runs import RunRecord
+from handrail.checkpointers.saver import SqlSaver
+from handrail.compiler.build import build
+from handrail.compiler.passes import Compiled, compile_plan
+from handrail.core.environment import require
+from handrail.core.errors import FlowError, InputError, cannot_go_on
+from handrail.nodes.models.interface import Model
+from handrail.nodes.models.settings import DEFAULT_MODEL, address_of
+from handrail.nodes.plan import Agent, ModelPlan, Plan
+from handrail.nodes.tools.cache import ReadCache
+
+
+class Services:
+    def __init__(
+        self,
+        compiled: Compiled,
+        database: Database,
+        tools: Sequence[Any],
+        models: Mapping[str, BaseChatModel],
+    ) -> None:
+        for name, model in models.items():
+            if not isinstance(model, BaseChatModel):
+                raise InputError(f"models['{name}'] must be a BaseChatModel, not {type(model).__name__}")
+        self.database, self.deployed, self.text = database, compiled.plan, compiled.text
+        self.cache, self.saver = ReadCache(), SqlSaver(database)
+        self._tools, self._given = tools, dict(models)
+        self._plans = {compiled.text.digest: compiled.plan}
+        self._models: dict[tuple[Any, ...], Model] = {}
+        self._graphs: dict[Plan, Any] = {}
+        self._ready: set[tuple[Plan, str]] = set()
+
+    def graph(self, plan: Plan) -> Any:
+        if plan not in self._graphs:
+            self._graphs[plan] = build(plan).compile(self.saver, name=plan.name)
+        return self._graphs[plan]
+
+    def model(self, plan: ModelPlan) -> Model:
+        # Agents that name the same undeclared model share its connections.
+        key = (plan.name, plan.id, plan.base_url, plan.api_key, plan.timeout, plan.retries, str(plan.params))
+        if key not in self._models:
+            if (given := self._given_for(plan)) is not None:
+                from handrail.nodes.models.given import GivenModel
+
+                self._models[key] = GivenModel(given, plan.timeout * (plan.retries + 1))
+            else:
+                from handrail.nodes.models.endpoint import Endpoint
+
+                self._models[key] = Endpoint(plan)
+        return self._models[key]
+
+    def _given_for(self, plan: ModelPlan) -> BaseChatModel | None:
+        if plan.name == DEFAULT_MODEL and not plan.id and len(self._given) == 1:
+            return next(iter(self._given.values()))
+        return self._given.get(plan.name)
+
+    def check_environment(self, plan: Plan, tenant: str) -> None:
+        """Name what is missing now, not halfway through a run."""
+        servers = [server for member in plan.family() for server in member.servers]
+        key = plan, tenant if any(server.tenant_headers for server in servers) else ""
+        if key in self._ready:
+            return
+        agents = [node for member in plan.family() for node in member.workers() if isinstance(node, Agent)]
+        models = [
+            model for agent in agents for model in agent.model.chain() if self._given_for(model) is None
+        ]
+        settings = [text for model in models for text in (model.id, model.base_url, model.api_key) if text]
+        require(settings + [text for server in servers for text in server.settings(tenant)])
+        for model in models:
+            address_of(model)
+            self.model(model)  # imported now, so that it does not count toward the run's deadline
+        self._ready.add(key)
+
+    async def plan_for(self, run: RunRecord) -> Plan:
+        """The flow as it was when the run started."""
+        if run.flow_digest not in self._plans:
+            text = await self.database.read(runs.flow_text, run.flow_digest)
+            is_ours = run.flow_name == self.deployed.name or text.path == self.text.path
+            if not is_ours:
+                raise InputError(
+                    f"run {run.id} belongs to the flow '{run.flow_name}', not '{self.deployed.name}'"
+                )
+            # A deployment may have moved the folder. Tools come from where the flow is now.
+            main, texts = Path(self.text.path), dict(text.texts)
+            texts[main.name] = texts.pop(Path(text.path).name)
+            try:
+                self._plans[run.flow_digest] = compile_plan(main, self._tools, texts).plan
+            except FlowError as error:
+                raise cannot_go_on(run.id, error) from error
+        return self._plans[run.flow_digest]
+
+    async def close(self) -> None:
+        servers = [
+            server for plan in self._plans.values() for member in plan.family() for server in member.servers
+        ]
+        await asyncio.gather(*(each.close() for each in [*servers, *self._models.values()]))  # type: ignore[attr-defined]
+        self.database.close()
