@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PACKAGES := checkpointers cli compiler core evaluation nodes runtime
+
+.PHONY: demo test lint bench crash-test clean
+
+demo: $(VENV)/.installed
+	@$(BIN)/python flows/refund/demo.py
+
+test: $(VENV)/.installed
+	$(BIN)/pytest -n 3 -ra
+
+# Type checkers cannot follow package-dir, so mypy gets links in the shape of the installed package.
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf .typecheck && mkdir -p .typecheck/handrail
+	for path in api/__init__.py api/py.typed $(PACKAGES); do ln -s ../../$$path .typecheck/handrail/; done
+	cd .typecheck && ../$(BIN)/mypy --config-file ../pyproject.toml --cache-dir ../.mypy_cache -p handrail
+
+bench: $(VENV)/.installed
+	$(BIN)/python benchmarks/runs.py
+	$(BIN)/python benchmarks/compiling.py
+
+crash-test: $(VENV)/.installed
+	HANDRAIL_FULL_CRASH_TEST=1 $(BIN)/pytest -n 2 -rP tests/test_crashes.py
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Handrail needs Python 3.11 or later: make PYTHON=python3.11")'
+	@echo "Setting up $(VENV); this takes a minute or two, once."
+	@$(PYTHON) -m venv $(VENV)
+	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[test,lint]'
+	@touch $@
+
+clean:
+	rm -rf $(VENV) .typecheck .mypy_cache build *.egg-info
