@@ -1,0 +1,5 @@
+flow: f
+agents:
+  triage: {system: Be kind.}
+route:
+  - {from: triage, to: end}

@@ -1,0 +1,5 @@
+flow: f
+agent:
+  - {name: a, tools: [order.query, order.query]}
+step:
+  - {name: a, tool: order.query}

@@ -1,0 +1,2 @@
+from handrail import tool
+import no_such_package

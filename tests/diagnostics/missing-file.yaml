@@ -1,0 +1,4 @@
+flow: f
+tool:
+  - {name: one, python: "tool.py:plain", risk: read_only}
+agent: {name: a, tools: [one]}

@@ -1,0 +1,8 @@
+agent:
+  - name: a
+step:
+  - name: s
+mcp:
+  - name: m
+route:
+  - from: a

@@ -1,0 +1,3 @@
+flow: f
+agent: {name: a, model: qwen-max}
+limits: {max_cost: 2}

@@ -1,0 +1,5 @@
+from handrail import tool
+
+
+@tool
+def pay(amount: float): ...

@@ -1,0 +1,4 @@
+flow: f
+agent:
+  - name: a
+    system: Remember this: be kind.

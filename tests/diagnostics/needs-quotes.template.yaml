@@ -1,0 +1,6 @@
+flow: f
+step:
+  - name: s
+    tool: order.query
+    args:
+      order_id: {{ input }}

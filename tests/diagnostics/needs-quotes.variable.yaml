@@ -1,0 +1,4 @@
+flow: f
+model:
+  - {name: m, api_key: ${KEY}}
+agent: {name: a}

@@ -1,0 +1,3 @@
+flow: f
+agent:
+  - {name: a, output: {tags: string[]}}

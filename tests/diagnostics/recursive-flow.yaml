@@ -1,0 +1,3 @@
+flow: f
+step:
+  - {name: again, flow: recursive-flow.yaml}

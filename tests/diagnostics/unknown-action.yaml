@@ -1,0 +1,4 @@
+flow: f
+agent: {name: a}
+fallback:
+  - {when: limit, action: notify_human}

@@ -1,0 +1,4 @@
+flow: f
+agent: {name: a}
+fallback:
+  - {when: tool_eror, action: fail}

@@ -1,0 +1,5 @@
+flow: f
+agent:
+  - name: a
+    system：你好
+    tools: [order.query]

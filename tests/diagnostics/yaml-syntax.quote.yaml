@@ -1,0 +1,5 @@
+flow: f
+agent:
+  - name: a
+    system: "Be kind.
+    tools: [order.query]

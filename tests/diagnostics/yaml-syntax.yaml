@@ -1,0 +1,3 @@
+flow: f
+agent:
+  - {name: a, tools: [order.query}
