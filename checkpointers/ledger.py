@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from handrail.checkpointers import requests
+from handrail.checkpointers import business_keys, requests
 from handrail.checkpointers.database import Transaction
 from handrail.checkpointers.requests import RequestRecord
 from handrail.checkpointers.runs import RunRecord
@@ -26,7 +26,7 @@ class Write:
     slot: str
     tool: str
     digest: str
-    once_key: str | None
+    once_keys: list[str]
     args: dict[str, Any]
     version: str
     """The tool's full name."""
@@ -35,6 +35,9 @@ class Write:
     item: str
     """The path of the `for_each` item that made the call, or nothing."""
     undoes: str | None = None
+    composite: bool = False
+    idempotent: bool = False
+    """As the tool was declared when the write was sent. A later deployment cannot vouch for it."""
     state: State = "started"
     attempt: int = 1
     result: dict[str, Any] | None = None
@@ -64,13 +67,26 @@ class Precedents:
     """Equal writes of this run that happened or may have, oldest first."""
     equal_is_latest: bool = False
     in_earlier_run: Write | None = None
+    is_also_asked: bool = False
+    """An equal call has an approval that is open, or given."""
+    taken_key: str | None = None
     key_holder: Write | None = None
-    key_is_ours: bool = False
-    """Whether the `once_per` key was taken by this same user."""
+    """The write that took that `once_per` key, if it was this same user's."""
 
 
-_CALL_FIELDS = ("args", "version", "flow", "node", "item", "undoes")
-_COLUMNS = ("run_key", "slot", "tool", "digest", "once_key", "call", "state", "attempt", "result", "sequence")
+_CALL_FIELDS = ("args", "version", "flow", "node", "item", "undoes", "once_keys", "idempotent")
+_COLUMNS = (
+    "run_key",
+    "slot",
+    "tool",
+    "digest",
+    "composite",
+    "call",
+    "state",
+    "attempt",
+    "result",
+    "sequence",
+)
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM ledger"
 _COUNTS = "state IN ('started', 'done')"
 
@@ -81,6 +97,7 @@ def _select(tx: Transaction, where: str, parameters: Sequence[Any]) -> list[Writ
 
 def _write(row: Any) -> Write:
     fields = dict(zip(_COLUMNS, row, strict=True))
+    fields["composite"] = bool(fields["composite"])
     return Write(result=unpack(fields.pop("result")), **unpack(fields.pop("call")), **fields)
 
 
@@ -93,59 +110,62 @@ def of_run(tx: Transaction, run_key: str) -> list[Write]:
 
 
 def precedents(
-    tx: Transaction, run: RunRecord, slot: str, tool: str, digest: str | None, once_key: str | None
+    tx: Transaction, run: RunRecord, slot: str, tool: str, digest: str | None, once_keys: Sequence[str]
 ) -> Precedents:
     found = Precedents()
-    for record in requests.approvals_bearing_on(tx, run.key, slot, tool):
+    for record in requests.approvals_bearing_on(tx, run.key, slot, tool, digest):
         if record.slot == slot:
             found.approval = record
+        elif record.decision in (None, "approve"):
+            found.is_also_asked = True
         else:
             found.objections.append(record)
     own_or_equal = (
         f"run_key = ? AND slot = ? UNION ALL {_SELECT} WHERE run_key = ? AND digest = ? AND {_COUNTS}"
     )
-    for write in sorted(
-        _select(tx, own_or_equal, [run.key, slot, run.key, digest]), key=lambda w: w.sequence
-    ):
-        if write.slot == slot:
-            found.own = write
-        else:
-            found.equal.append(write)
-    if found.equal:
-        later = (
-            "SELECT 1 FROM ledger WHERE run_key = ? AND sequence > ? AND state NOT IN ('failed', 'repeat')"
-        )
-        found.equal_is_latest = not tx.execute(
-            f"{later} LIMIT 1", [run.key, found.equal[-1].sequence]
-        ).fetchall()
+    writes = _select(tx, own_or_equal, [run.key, slot, run.key, digest])
+    found.own = next((write for write in writes if write.slot == slot), None)
+    found.equal = sorted((write for write in writes if write.slot != slot), key=lambda write: write.sequence)
+    found.equal_is_latest = bool(found.equal) and _is_latest(tx, found.equal[-1])
     if run.thread is not None:
-        in_thread = "run_key IN (SELECT key FROM runs WHERE tenant = ? AND thread = ? AND key <> ?)"
-        earlier = _select(
-            tx,
-            f"{in_thread} AND digest = ? AND {_COUNTS} LIMIT 1",
-            [run.identity.tenant, run.thread, run.key, digest],
-        )
-        found.in_earlier_run = next(iter(earlier), None)
-    if once_key and (holders := _select(tx, "once_key = ?", [once_key])):
-        found.key_holder = holders[0]
-        (user,) = tx.execute("SELECT user_id FROM runs WHERE key = ?", [holders[0].run_key]).fetchone()
-        found.key_is_ours = user == run.identity.user
+        where = f"""run_key IN (SELECT key FROM runs WHERE tenant = ? AND thread = ? AND key <> ?)
+            AND digest = ? AND {_COUNTS} LIMIT 1"""
+        found.in_earlier_run = _first(tx, where, [run.identity.tenant, run.thread, run.key, digest])
+    for key in once_keys:
+        if holder := business_keys.holder(tx, key):
+            where = "run_key = ? AND slot = ? AND ? = (SELECT user_id FROM runs WHERE key = run_key)"
+            found.taken_key, found.key_holder = key, _first(tx, where, [*holder, run.identity.user])
     return found
 
 
+def _first(tx: Transaction, where: str, parameters: Sequence[Any]) -> Write | None:
+    return next(iter(_select(tx, where, parameters)), None)
+
+
+def _is_latest(tx: Transaction, write: Write) -> bool:
+    """A composite tool changes nothing by itself, and its own parts do not come after it."""
+    where = """run_key = ? AND sequence > ? AND state NOT IN ('failed', 'repeat') AND composite = 0
+        AND substr(slot, 1, ?) <> ? LIMIT 1"""
+    return not _first(tx, where, [write.run_key, write.sequence, len(write.inner_path), write.inner_path])
+
+
 def begin(tx: Transaction, write: Write) -> bool:
-    """Record the intent and take its `once_per` key. False if the slot or the key is taken."""
+    """Record the intent and take its `once_per` keys. False if the slot or a key is taken."""
+    place = [write.run_key, write.slot]
     inserted = tx.execute(
-        """INSERT INTO ledger (run_key, slot, sequence, tool, digest, once_key, state, attempt, call, result,
+        """INSERT INTO ledger (run_key, slot, sequence, tool, digest, composite, state, attempt, call, result,
             started_at)
         VALUES (?, ?, (SELECT COALESCE(MAX(sequence), 0) + 1 FROM ledger WHERE run_key = ?), ?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT DO NOTHING""",
         [
-            write.run_key, write.slot, write.run_key, write.tool, write.digest, write.once_key, write.state,
+            *place, write.run_key, write.tool, write.digest, int(write.composite), write.state,
             write.attempt, pack({name: getattr(write, name) for name in _CALL_FIELDS}),
             write.result and pack(write.result), time.time(),
         ],
     )  # fmt: skip
+    if inserted.rowcount and not business_keys.take(tx, write.once_keys, *place):
+        tx.execute("DELETE FROM ledger WHERE run_key = ? AND slot = ?", place)
+        return False
     return bool(inserted.rowcount)
 
 
@@ -171,14 +191,38 @@ def finish(tx: Transaction, write: Write, result: dict[str, Any]) -> None:
         return
     latest = replace(write, attempt=recorded[0][0])
     requests.void(tx, write.run_key, latest.attempt_slot, "the tool has reported its result")
-    if not success and write.once_key and not under(tx, write.run_key, write.inner_path):
-        tx.execute("UPDATE ledger SET once_key = NULL WHERE run_key = ? AND slot = ?", place)
+    if not success and not _has_standing_parts(tx, write):
+        business_keys.free(tx, write.once_keys, *place)
     if success and write.undoes:
-        tx.execute(
-            """UPDATE ledger SET state = 'undone', once_key = NULL
-            WHERE run_key = ? AND (slot = ? OR substr(slot, 1, ?) = ? AND state = 'done')""",
-            [write.run_key, write.undoes, len(write.undoes) + 1, f"{write.undoes}>"],
-        )
+        _mark_undone(tx, write.run_key, write.undoes)
+
+
+def _has_standing_parts(tx: Transaction, write: Write) -> bool:
+    parts = under(tx, write.run_key, write.inner_path) if write.composite else []
+    compensations = tuple(part.inner_path for part in parts if part.undoes)
+    return any(not (part.undoes or part.composite or part.slot.startswith(compensations)) for part in parts)
+
+
+def _mark_undone(tx: Transaction, run_key: str, slot: str) -> None:
+    """With its own parts, and with each composite tool around it of which nothing is left."""
+
+    def mark(write: Write) -> None:
+        if write.state == "done":
+            tx.execute(
+                "UPDATE ledger SET state = 'undone' WHERE run_key = ? AND slot = ?", [run_key, write.slot]
+            )
+        if write.state != "started":
+            business_keys.free(tx, write.once_keys, run_key, write.slot)
+
+    for write in [*_select(tx, "run_key = ? AND slot = ?", [run_key, slot]), *under(tx, run_key, f"{slot}>")]:
+        mark(write)
+    for whole in _select(tx, "run_key = ? AND composite = 1", [run_key]):
+        if slot.startswith(whole.inner_path) and not _has_standing_parts(tx, whole):
+            mark(whole)
+
+
+def in_doubt(tx: Transaction, run_key: str) -> list[Write]:
+    return _select(tx, "run_key = ? AND state = 'started' AND composite = 0", [run_key])
 
 
 def under(tx: Transaction, run_key: str, path: str) -> list[Write]:

@@ -25,6 +25,8 @@ class RequestRecord:
     subject: str | None = None
     origin: tuple[str, str] | None = None
     """The flow, and the tool version or node in it, that an edit or an answer must fit."""
+    proposed: Any = None
+    """The arguments before validation. An edit changes these, since validating twice may change a value twice."""
     decision: str | None = None
     value: Any = None
     decided_by: str | None = None
@@ -49,23 +51,32 @@ def _select(tx: Transaction, where: str, parameters: Sequence[Any]) -> list[Requ
 def _record(row: Any) -> RequestRecord:
     request_id, kind, detail, expires_at, run_key, slot, digest, subject, decision, value, decided_by = row
     fields = unpack(detail)
-    origin = fields.pop("origin")
-    request = Request(request_id, kind, expires_at=expires_at, **fields)
+    origin, proposed, approvers = (fields.pop(name) for name in ("origin", "proposed", "approvers"))
+    request = Request(request_id, kind, approvers=tuple(approvers), expires_at=expires_at, **fields)
     return RequestRecord(
-        request, run_key, slot, digest, subject, origin and tuple(origin), decision, unpack(value), decided_by
+        request,
+        run_key,
+        slot,
+        digest,
+        subject,
+        origin and tuple(origin),
+        proposed,
+        decision,
+        unpack(value),
+        decided_by,
     )
 
 
 def open_once(tx: Transaction, new: RequestRecord) -> RequestRecord:
     """Open a request, or return the one that this place in the run has already made."""
     request = new.request
-    detail = {name: getattr(request, name) for name in ("node", "reason", "tool", "args", "approver")}
+    detail = {name: getattr(request, name) for name in ("node", "reason", "tool", "args", "approvers")}
     tx.execute(
         """INSERT INTO requests (id, run_key, slot, kind, subject, digest, detail, expires_at, created_at)
         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run_key, slot, kind) DO NOTHING""",
         [
             request.id, new.run_key, new.slot, request.kind, new.subject, new.digest,
-            pack(detail | {"origin": new.origin}), request.expires_at, time.time(),
+            pack(detail | {"origin": new.origin, "proposed": new.proposed}), request.expires_at, time.time(),
         ],
     )  # fmt: skip
     return at(tx, new.run_key, new.slot, request.kind) or new
@@ -105,11 +116,19 @@ def pending(tx: Transaction, run_key: str) -> list[Request]:
     return [record.request for record in records]
 
 
-def approvals_bearing_on(tx: Transaction, run_key: str, slot: str, tool: str) -> list[RequestRecord]:
-    """This call's own approval, and those of the same tool that were not simply approved."""
-    where = f"""run_key = ? AND slot = ? AND kind = 'approval' UNION ALL {_SELECT} WHERE run_key = ?
-        AND decision IN ('reject', 'edit', '{EXPIRED}') AND subject = ? AND kind = 'approval' AND slot <> ?"""
-    return _select(tx, where, [run_key, slot, run_key, tool, slot])
+def approvals_bearing_on(
+    tx: Transaction, run_key: str, slot: str, tool: str, digest: str | None
+) -> list[RequestRecord]:
+    """This call's own approval, those of equal calls, and those of the tool that met an objection."""
+    tests = {
+        "slot = ?": slot,
+        "digest = ? AND COALESCE(decision, 'approve') = 'approve'": digest,
+        f"decision IN ('reject', 'edit', '{EXPIRED}') AND subject = ?": tool,
+    }
+    where = f" UNION ALL {_SELECT} WHERE ".join(
+        f"run_key = ? AND kind = 'approval' AND {test}" for test in tests
+    )
+    return _select(tx, where, [parameter for value in tests.values() for parameter in (run_key, value)])
 
 
 def extensions(tx: Transaction, run_key: str, limit: str) -> int:
@@ -154,6 +173,10 @@ def expire(tx: Transaction, run_key: str) -> None:
 
 def void(tx: Transaction, run_key: str, slot: str, why: str) -> None:
     _close(tx, VOID, why, "run_key = ? AND slot = ?", [run_key, slot])
+
+
+def void_under(tx: Transaction, run_key: str, path: str, why: str) -> None:
+    _close(tx, VOID, why, "run_key = ? AND substr(slot, 1, ?) = ?", [run_key, len(path), path])
 
 
 def void_all(tx: Transaction, run_key: str) -> None:

@@ -56,8 +56,8 @@ def describe_request(request: Request) -> Text:
         text.append(
             f"\n  {printable(request.tool)} {printable(json.dumps(request.args, ensure_ascii=False))}"
         )
-    if request.approver:
-        text.append(f"\n  needs the permission {printable(request.approver)}")
+    if request.approvers:
+        text.append(f"\n  needs the permission {printable(' and '.join(request.approvers))}")
     return text
 
 

@@ -57,17 +57,23 @@ def _describe(plan: Plan, tool: Tool | RemoteTool) -> dict[str, Any]:
     }
 
 
-def describe_tools(plan: Plan) -> list[dict[str, Any]]:
-    users: defaultdict[str, list[str]] = defaultdict(list)
-    for node in plan.workers():
-        for tool in plan.tools_of(node):
-            users[plan.registry.entry_name(tool)].append(node.name)
-    tools = [
-        tool
-        for tool in [*plan.registry.tools.values(), *plan.registry.wildcards]
-        if tool is not ASK_HUMAN or users[tool.full_name]
-    ]
-    return [_describe(plan, tool) | {"used_by": list(dict.fromkeys(users[tool.full_name]))} for tool in tools]
+def describe_tools(root: Plan) -> list[dict[str, Any]]:
+    """The flow's tools, and then those that its sub-flows use, under their own rules."""
+    described = []
+    for plan in root.family():
+        users: defaultdict[str, list[str]] = defaultdict(list)
+        for node in plan.workers():
+            for tool in plan.tools_of(node):
+                users[plan.registry.entry_name(tool)].append(
+                    node.name if plan is root else f"{plan.file}: {node.name}"
+                )
+        for tool in [*plan.registry.tools.values(), *plan.registry.wildcards]:
+            if users[tool.full_name] or (plan is root and tool.source != ASK_HUMAN.source):
+                described.append(
+                    _describe(plan, tool) | {"used_by": list(dict.fromkeys(users[tool.full_name]))}
+                )
+    used = {tool["name"] for tool in described if tool["used_by"]}
+    return [tool for tool in described if tool["used_by"] or tool["name"] not in used]
 
 
 def explain_flow(plan: Plan) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from decimal import MAX_PREC, Context, Decimal
 from enum import Enum
 from hashlib import blake2b
@@ -34,7 +35,7 @@ JSON_DECODER = json.JSONDecoder(parse_constant=_refuse_constant, object_pairs_ho
 def from_json(text: str) -> Any:
     """Read JSON from outside. Raises ValueError, also for NaN and for nesting past `MAX_DEPTH`."""
     try:
-        return plain(JSON_DECODER.decode(text), finite=True)
+        return plain(JSON_DECODER.decode(text), exact=True)
     except RecursionError:
         raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
 
@@ -61,19 +62,36 @@ def _whole_numbers(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def plain(value: Any, *, finite: bool = False, depth: int = 0) -> Any:
-    """A copy made of JSON's types. NaN and infinity become text, or with `finite` a ValueError."""
+def plain(value: Any, *, exact: bool = False, depth: int = 0) -> Any:
+    """A copy made of JSON's types.
+
+    `exact` is for arguments, which rules, people and the ledger must see as they are: nothing is masked or
+    left out, times are in UTC, and NaN or infinity is a ValueError.
+    """
     if value is None or type(value) in (str, int, bool):
         return value
     if depth > MAX_DEPTH:
         raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
     if isinstance(value, float | Decimal):
-        return _number(value, finite)
+        return _number(value, exact)
     if isinstance(value, Mapping):
-        return {str(plain(key)): plain(item, finite=finite, depth=depth + 1) for key, item in value.items()}
+        return {str(plain(key)): plain(item, exact=exact, depth=depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item, finite=finite, depth=depth + 1) for item in value]
-    return plain(_simpler(value), finite=finite, depth=depth + 1)
+        return [plain(item, exact=exact, depth=depth + 1) for item in value]
+    return plain(_unmasked(value) if exact else _simpler(value), exact=exact, depth=depth + 1)
+
+
+def _unmasked(value: Any) -> Any:
+    from pydantic import BaseModel, RootModel
+
+    if hasattr(value, "get_secret_value"):
+        return value.get_secret_value()
+    if isinstance(value, RootModel):
+        return value.root
+    if isinstance(value, BaseModel):
+        aliases = {name: field.alias for name, field in type(value).model_fields.items()}
+        return {aliases.get(name) or name: item for name, item in value}
+    return _simpler(value.astimezone(UTC) if isinstance(value, datetime) and value.tzinfo else value)
 
 
 def _number(value: float | Decimal, finite: bool) -> int | float | str:

@@ -44,8 +44,8 @@ class Request:
     reason: str
     tool: str | None = None
     args: dict[str, Any] | None = None
-    approver: str | None = None
-    """The permission that whoever decides must hold."""
+    approvers: tuple[str, ...] = ()
+    """The permissions that whoever decides must hold."""
     expires_at: float | None = None
 
     @property

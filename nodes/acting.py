@@ -115,12 +115,12 @@ async def make_call(call: Call) -> Entry:
     run, name = call.run, call.tool.name
     outcome = await gate.call_tool(call)
     run.record.usage.tool_calls += 1
-    run.emit("tool_finished", call.node, tool=name, args=outcome.args, note=outcome.note, **outcome.result)
+    result = {key: outcome.result[key] for key in ("success", "data", "error")}
+    run.emit("tool_finished", call.node, tool=name, args=outcome.args, note=outcome.note, **result)
     optional = {
-        "shown": await present(outcome.result, call.tool.rules, outcome.note),
+        "shown": await present(result, call.tool.rules, outcome.note, outcome.result.get("shown")),
+        "omitted": call.omitted if call.checked else None,
         "mistake": outcome.mistake,
         "transient": outcome.transient,
     }
-    return {"tool": name, "args": outcome.args, "result": outcome.result} | {
-        k: v for k, v in optional.items() if v
-    }
+    return {"tool": name, "args": outcome.args, "result": result} | {k: v for k, v in optional.items() if v}

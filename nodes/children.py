@@ -6,6 +6,7 @@ from langchain_core.runnables import RunnableConfig
 
 from handrail.checkpointers import checkpoints
 from handrail.checkpointers.saver import SESSION_KEY
+from handrail.core.data import to_json
 from handrail.nodes.context import FRAME_KEY, Frame
 from handrail.nodes.journal import Visit, arrival
 from handrail.nodes.plan import Plan
@@ -52,5 +53,9 @@ async def run_child(parent: Frame, visit: Visit, plan: Plan, path: str, given: A
     item_path = path if plan.is_item else parent.item_path
     frame = Frame(parent.run, plan, given, (parent, visit), path, item_path=item_path, **item)
     await run_frame(frame)
-    ends = frame.journal.ends()
-    return Ending(frame.journal.output(), ends[0].shown if len(ends) == 1 else None)
+    ends = {visit.node: visit for visit in frame.journal.ends()}
+    shown = {node: visit.shown or to_json(visit.result) for node, visit in ends.items()}
+    if not any(visit.shown for visit in ends.values()):
+        return Ending(frame.journal.output(), None)
+    by_node = ",".join(f"{to_json(node)}:{text}" for node, text in shown.items())
+    return Ending(frame.journal.output(), shown.popitem()[1] if len(shown) == 1 else f"{{{by_node}}}")

@@ -82,6 +82,10 @@ class ActiveRun:
         if stored and stored.id == new.id:
             self.emit("request", new.request.node, **new.request.as_data())
 
+    async def awaits_outcome(self, request_ids: list[str]) -> bool:
+        records = await self.services.database.read(requests.by_id, self.record.key, request_ids)
+        return any(record.request.kind == "outcome_unknown" for record in records)
+
     async def bind(self, plan: Plan) -> None:
         """Settle wildcards and versions when the run first enters a flow. They stay so from then on."""
         record, registry = self.record, plan.registry

@@ -6,7 +6,7 @@ from typing import Any
 from handrail.checkpointers import requests
 from handrail.checkpointers.requests import RequestRecord
 from handrail.checkpointers.runs import RunRecord
-from handrail.core.data import plain
+from handrail.core.data import digest, plain
 from handrail.core.errors import ConfigError, InputError, NotFoundError, PermissionDeniedError
 from handrail.core.identity import ANONYMOUS, checked_id, permission_set
 from handrail.core.text import listing
@@ -19,9 +19,14 @@ _NEEDS_VALUE = {"edit": "the arguments to change, as a JSON object", "answer": "
 
 
 async def checked_value(
-    plan: Plan, run: RunRecord, record: RequestRecord, decision: str, value: Any, permissions: Iterable[str]
+    plans: tuple[Plan, Plan],
+    run: RunRecord,
+    record: RequestRecord,
+    decision: str,
+    value: Any,
+    permissions: Iterable[str],
 ) -> Any:
-    """The value to store with the decision."""
+    """The value to store with the decision. `plans` are the run's own flow and the one deployed now."""
     request = record.request
     if record.decision:
         raise requests.already_closed(record)
@@ -29,22 +34,52 @@ async def checked_value(
         raise InputError(
             f"'{decision}' does not answer this {request.kind} request; use {listing(request.decisions)}"
         )
-    if request.approver and request.approver not in permission_set(permissions):
-        raise PermissionDeniedError(f"deciding request {record.id} needs the permission '{request.approver}'")
+    if lacking := _approvers(record, plans[1]) - permission_set(permissions):
+        raise PermissionDeniedError(
+            f"deciding request {record.id} needs the permission {listing(sorted(lacking))}"
+        )
     if decision in _NEEDS_VALUE and (value is None or (decision == "edit" and not isinstance(value, dict))):
         raise InputError(f"'{decision}' needs a value: {_NEEDS_VALUE[decision]}")
     if value is not None and request.kind == "approval" and decision == "approve":
         raise InputError("'approve' takes no value; to change the arguments, use 'edit'")
     try:
-        value = plain(value, finite=True)
-        if decision == "edit":
-            value = (request.args or {}) | value
-        if shape := await _shape_for(plan, run, record, decision):
-            checked = shape.check(plain(value))
-            return value if decision == "edit" else checked.plain
-    except (Mismatch, ValueError) as mismatch:
+        value, shape = plain(value, exact=True), await _shape_for(plans[0], run, record, decision)
+        if shape and decision == "edit":
+            return _edited(record, value, shape)
+        return shape.check(value).plain if shape else value
+    except ValueError as mismatch:
         raise InputError(f"the value does not fit {request.tool or request.node}: {mismatch}") from None
-    return value
+
+
+def _approvers(record: RequestRecord, deployed: Plan) -> set[str]:
+    needed, (file, name) = set(record.request.approvers), record.origin or ("", "")
+    for plan in deployed.family() if record.request.tool else ():
+        is_caller = record.request.tool in plan.guarded and any(inner.file == file for inner in plan.family())
+        if (
+            (plan.file == file or is_caller)
+            and (tool := plan.registry.declared(name))
+            and tool.rules.approver
+        ):
+            needed.add(tool.rules.approver)
+    return needed
+
+
+def _edited(record: RequestRecord, changes: dict[str, Any], shape: Shape) -> dict[str, Any]:
+    shown = record.request.args or {}
+    changes = {
+        name: value
+        for name, value in changes.items()
+        if name not in shown or digest(value) != digest(shown[name])
+    }
+    edited: dict[str, Any] = record.proposed | changes
+    would_run = shape.check(plain(edited)).plain
+    for name, typed in changes.items():
+        # The person saw validated values, and cannot know that validation scales them.
+        if {type(typed), type(would_run.get(name))} <= {int, float} and typed != would_run[name]:
+            raise Mismatch(
+                f"the tool would turn {name} from {typed} into {would_run[name]}; reject the call instead"
+            )
+    return edited
 
 
 async def _shape_for(plan: Plan, run: RunRecord, record: RequestRecord, decision: str) -> Shape | None:
@@ -76,6 +111,8 @@ async def decide_in_graph(run: ActiveRun, answer: Any) -> None:
     record = await database.read(requests.get, request_id)
     if record.run_key != run.record.key:
         raise NotFoundError(f"there is no request '{request_id}'")
-    value = await checked_value(run.plan, run.record, record, answer["decision"], answer.get("value"), ())
+    value = await checked_value(
+        (run.plan, run.services.deployed), run.record, record, answer["decision"], answer.get("value"), ()
+    )
     by = checked_id("name", answer.get("by", ANONYMOUS))
     await database.write(requests.decide, request_id, answer["decision"], value, by)

@@ -39,6 +39,7 @@ class Visit:
     calls: list[Entry] = field(default_factory=list)
     unanswered: list[dict[str, Any]] = field(default_factory=list)
     items: dict[int, Entry] = field(default_factory=dict)
+    items_started: int = 0
     done: bool = False
     result: Any = None
     shown: str | None = None
@@ -101,6 +102,8 @@ class Visit:
                 self.repairs += 1
             case "item":
                 self.items[entry["index"]] = entry
+            case "items_started":
+                self.items_started = entry["count"]
             case "result":
                 self.done, self.result, self.failure = True, entry["result"], None
                 self.shown = entry.get("shown")

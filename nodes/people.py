@@ -16,10 +16,9 @@ from handrail.nodes.step import Step
 async def review(node: Review, step: Step, visit: Visit) -> None:
     step.announce(visit)
     ask = as_text(node.ask.value(VisitScope(step.frame, visit, with_stale=True)))
+    approvers = (node.approver,) if node.approver else ()
     expires_at = time.time() + node.timeout if node.timeout else None
-    request = Request(
-        requests.new_id(), "review", node.name, ask, approver=node.approver, expires_at=expires_at
-    )
+    request = Request(requests.new_id(), "review", node.name, ask, approvers=approvers, expires_at=expires_at)
     record = await _decided(step, visit, request, "review")
     decision = record.decision if record.decision in ("approve", "reject") else "timeout"
     by = record.decided_by if decision != "timeout" else None
@@ -35,6 +34,7 @@ async def notify_human(step: Step, visit: Visit) -> str:
     if record.decision not in ("retry", "answer"):
         raise Failure("abort", f"{failure['message']} (aborted by {record.decided_by})")
     if record.decision == "answer":
+        await step.abandon(visit)
         step.finish(visit, record.value)
     step.record(visit, "retry")
     return visit.node if visit.done else str(failure["at"])

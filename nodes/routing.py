@@ -64,11 +64,11 @@ async def join(node: Join, step: Step, visit: Visit) -> str | None:
         try:
             follow_routes(step, joined)
         except Failure as failure:
-            fall_back(step, joined, failure)
+            await fall_back(step, joined, failure)
     return None
 
 
-def fall_back(step: Step, visit: Visit, failure: Failure) -> None:
+async def fall_back(step: Step, visit: Visit, failure: Failure) -> None:
     frame, bound = step.frame, step.frame.plan.limits.max_repeats
     action, message = frame.plan.fallback_for(visit.node, failure.trigger), failure.message
     if step.station in (UNDO_NODE, NOTIFY_HUMAN):
@@ -89,5 +89,6 @@ def fall_back(step: Step, visit: Visit, failure: Failure) -> None:
     if action in (NOTIFY_HUMAN, UNDO):
         step.place(visit, UNDO_NODE if action == UNDO else NOTIFY_HUMAN)
     else:
+        await step.abandon(visit)
         step.close(visit)
         step.open(action, [visit], handles=message)

@@ -57,6 +57,7 @@ class RuleScope:
     home: VisitScope
     here: VisitScope
     args: dict[str, Any]
+    omitted: list[str]
 
     def lookup(self, path: Parts) -> Any:
         if path[0] == "args":
@@ -66,12 +67,12 @@ class RuleScope:
         return self.home.lookup(path)
 
     def _is_about_same(self, call: Entry) -> bool:
-        theirs = call["args"]
-        if theirs is None:
+        """An argument that one call leaves out is not the same as one that the other gives."""
+        if call["args"] is None:
             return False
-        return all(
-            digest(theirs[name]) == digest(self.args[name]) for name in theirs.keys() & self.args.keys()
-        )
+        theirs = dict.fromkeys(call.get("omitted", ())) | call["args"]
+        ours = dict.fromkeys(self.omitted) | self.args
+        return all(digest(theirs[name]) == digest(ours[name]) for name in theirs.keys() & ours.keys())
 
 
 def read_call(call: Entry | None, path: Parts) -> Any:

@@ -83,7 +83,7 @@ class ModelShape:
             native = {self._names.get(name, name): item for name, item in checked}
             if problems := list(_misread(value, native, ())):
                 raise Mismatch.of(problems)
-            return Checked(plain(native, finite=True), native)
+            return Checked(plain(native, exact=True), native)
         except ValidationError as error:
             raise Mismatch.of((issue["loc"], self._explain(issue)) for issue in error.errors()) from None
         except ValueError as error:

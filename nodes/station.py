@@ -1,6 +1,6 @@
 """What every graph node does around its own work: find its visits, wait for people, route, fall back."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -44,19 +44,26 @@ class Station(AsyncNode):
         active = state["active"]
         frame.journal.catch_up(state["log"])
         frame.session.single_task = len(active) == 1
-        _stop_if_halted(frame, active)
-        if self.name != UNDO_NODE and any(place["at"] == UNDO_NODE for place in active.values()):
-            return None
         here = {visit: place for visit, place in active.items() if place["at"] == self.name}
-        if here and all(place.get("waiting") for place in here.values()):
-            await _wait_for_an_answer(frame, [id_ for place in here.values() for id_ in place["waiting"]])
+        is_undoing = self.name != UNDO_NODE and any(place["at"] == UNDO_NODE for place in active.values())
+        failure = _halting_failure(frame, active)
+        if failure and not await frame.run.awaits_outcome(_awaited(active.values())):
+            raise failure
+        if is_undoing:
+            return None
+        # A write that may have happened is settled before the run ends. Nothing else goes on meanwhile.
+        moving = {visit: place for visit, place in here.items() if place.get("waiting") or not failure}
+        if moving and all(place.get("waiting") for place in moving.values()):
+            await _wait_for_an_answer(frame, _awaited(moving.values()))
         step = Step(self.name, frame, active, config)
         await all_of(
-            [self._advance(step, frame.journal.visits[visit], place) for visit, place in here.items()]
+            [self._advance(step, frame.journal.visits[visit], place) for visit, place in moving.items()]
         )
         update = {"log": step.entries, "active": step.moves}
         # Staying put is no route of the flow, so it is not an edge of the graph.
-        stays = any(place and place["at"] == self.name for place in step.moves.values())
+        stays = len(moving) < len(here) or any(
+            place and place["at"] == self.name for place in step.moves.values()
+        )
         return Command(update=update, goto=self.name) if stays else update
 
     async def _advance(self, step: Step, visit: Visit, place: Place) -> None:
@@ -68,7 +75,7 @@ class Station(AsyncNode):
         except Pause as pause:
             step.place(visit, self._waits_at, waiting=sorted(set(pause.request_ids)))
         except Failure as failure:
-            routing.fall_back(step, visit, failure)
+            await routing.fall_back(step, visit, failure)
 
     async def _continue(self, step: Step, visit: Visit) -> str | None:
         """A visit that comes back to its own node with a result, as after a retry, only needs routing."""
@@ -82,12 +89,16 @@ class Station(AsyncNode):
         return None
 
 
-def _stop_if_halted(frame: Frame, active: dict[str, Place]) -> None:
-    """Raised a step after the failure, so that it and all parallel work are in the checkpoint."""
+def _awaited(places: Iterable[Place]) -> list[str]:
+    return [request_id for place in places for request_id in place.get("waiting", ())]
+
+
+def _halting_failure(frame: Frame, active: dict[str, Place]) -> Failure | None:
+    """It is raised a step after it happened, so that it and all parallel work are in the checkpoint."""
     halted = [visit for visit, place in active.items() if place.get("halted") == frame.renewals]
-    if failures := [entry for visit in halted if (entry := frame.journal.visits[visit].failure)]:
-        worst = min(failures, key=lambda entry: entry["retryable"])
-        raise Failure(worst["trigger"], worst["message"], worst["retryable"], worst["limit"])
+    failures = [entry for visit in halted if (entry := frame.journal.visits[visit].failure)]
+    worst = min(failures, key=lambda entry: entry["retryable"], default=None)
+    return Failure(worst["trigger"], worst["message"], worst["retryable"], worst["limit"]) if worst else None
 
 
 async def _wait_for_an_answer(frame: Frame, request_ids: list[str]) -> None:

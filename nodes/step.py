@@ -5,6 +5,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
+from handrail.checkpointers import requests
 from handrail.nodes.context import Frame
 from handrail.nodes.journal import Visit, arrival
 from handrail.nodes.state import Entry, Place
@@ -48,6 +49,11 @@ class Step:
 
     def close(self, visit: Visit) -> None:
         self.moves[visit.id] = None
+
+    async def abandon(self, visit: Visit) -> None:
+        """The visit's unfinished work will not be taken up, so nobody should answer its requests."""
+        run, path = self.frame.run, f"{self.frame.path}{visit.id}"
+        await run.lease.write(requests.void_under, run.record.key, path, "the run has gone on without it")
 
     def announce(self, visit: Visit) -> None:
         """Tell listeners that the visit is at work, once per stretch of the run."""

@@ -1,5 +1,7 @@
 """Nodes that make no model call themselves: tool steps, sub-flows and `for_each`."""
 
+from collections.abc import Iterator
+
 from handrail.checkpointers import requests
 from handrail.core.data import to_json
 from handrail.core.loops import all_of
@@ -67,17 +69,29 @@ class _Round:
     def __init__(self, node: Each, step: Step, visit: Visit, items: list[object]) -> None:
         self._node, self._step, self._visit, self._items = node, step, visit, items
         self._path = f"{step.frame.path}{visit.id}["
-        self._todo = (index for index in range(len(items)) if index not in visit.items)
+        self._started = visit.items_started
         self._waiting: list[str] = []
         self._failures: list[Failure] = []
 
     async def run(self) -> None:
-        still_waiting = await self._items_still_waiting()
-        await all_of([self._work(still_waiting) for _ in range(self._node.concurrency)])
-        if self._failures:
+        visit, still_waiting = self._visit, await self._items_still_waiting()
+        # Those under way come first, since one of them may already have failed.
+        for todo in (
+            (index for index in range(self._started) if index not in visit.items),
+            self._new_items(),
+        ):
+            await all_of([self._work(todo, still_waiting) for _ in range(self._node.concurrency)])
+        if len(visit.items) == len(self._items):
+            return
+        self._step.record(visit, "items_started", count=self._started)
+        if self._failures and not await self._step.frame.run.awaits_outcome(self._waiting):
             raise min(self._failures, key=lambda failure: failure.retryable)
-        if len(self._visit.items) < len(self._items):
-            raise Pause(*self._waiting)
+        raise Pause(*self._waiting)
+
+    def _new_items(self) -> Iterator[int]:
+        while self._started < len(self._items) and not self._failures:
+            self._started += 1
+            yield self._started - 1
 
     async def _items_still_waiting(self) -> dict[int, list[str]]:
         """Items with no news are not even loaded, or n decisions would cost n squared."""
@@ -95,9 +109,9 @@ class _Round:
                 with_news.add(index)
         return {index: ids for index, ids in by_item.items() if index not in with_news}
 
-    async def _work(self, still_waiting: dict[int, list[str]]) -> None:
+    async def _work(self, todo: Iterator[int], still_waiting: dict[int, list[str]]) -> None:
         frame, visit = self._step.frame, self._visit
-        while not self._failures and (index := next(self._todo, None)) is not None:
+        for index in todo:
             try:
                 if index in still_waiting:
                     raise Pause(*still_waiting[index])

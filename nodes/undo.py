@@ -17,42 +17,55 @@ async def undo(step: Step, visit: Visit) -> str:
     if visit.id != min(other for other, place in step.active.items() if place["at"] == step.station):
         return step.station  # one branch undoes for all
     run, database = frame.run, frame.run.services.database
-    plans = {plan.file: plan for plan in run.plan.family()}
     writes = await database.read(ledger.under, run.record.key, frame.path)
-    for write in reversed(_with_compensation(writes, plans)):
+    for write, plan, name in reversed(_with_compensation(writes, run.plan)):
         if not any(call["undoes"] == write.slot for call in visit.calls if "undoes" in call):
-            entry = await _compensate(step, visit, write, plans[write.flow])
+            entry = await _compensate(step, visit, write, plan, name)
             step.record(visit, "call", undoes=write.slot, **entry)
     everything = [
-        w for w in await database.read(ledger.of_run, run.record.key) if w.slot.startswith(frame.path)
+        w
+        for w in await database.read(ledger.of_run, run.record.key)
+        if w.slot.startswith(frame.path) and not w.undoes
     ]
     report = [
         f"{label}: {', '.join(calls)}"
         for label, state in [("Undone", "undone"), ("Not undone", "done"), ("Outcome unknown", "started")]
-        if (calls := [f"{w.tool} {to_json(w.args)}" for w in everything if w.state == state and not w.undoes])
+        if (calls := [f"{w.tool} {to_json(w.args)}" for w in everything if w.state == state])
     ]
     cause: str = failure["message"] if failure else "the undo was taken up again"
     trigger: Trigger = failure["trigger"] if failure else "agent_error"
     raise Failure(trigger, ". ".join([cause.rstrip("."), *(report or ["There was nothing to undo"])]) + ".")
 
 
-def _undo_name(write: Write, plan: Plan) -> str | None:
-    entry = plan.registry.declared(write.version)
-    return entry.rules.undo if entry else None
+def _compensation(write: Write, root: Plan) -> tuple[Plan, str] | None:
+    """The flow that names it, and its name: the write's own flow first, then those that call it."""
+    callers = [
+        plan
+        for plan in root.family()
+        if write.tool in plan.guarded and any(p.file == write.flow for p in plan.family())
+    ]
+    for plan in [*(plan for plan in root.family() if plan.file == write.flow), *reversed(callers)]:
+        if (entry := plan.registry.declared(write.version)) and entry.rules.undo:
+            return plan, entry.rules.undo
+    return None
 
 
-def _with_compensation(writes: list[Write], plans: dict[str, Plan]) -> list[Write]:
+def _with_compensation(writes: list[Write], root: Plan) -> list[tuple[Write, Plan, str]]:
     """A composite tool's own compensation stands for those of its parts."""
-    found = [w for w in writes if w.state == "done" and not w.undoes and _undo_name(w, plans[w.flow])]
-    wholes = tuple(w.inner_path for w in writes if w.undoes or w in found)
-    return [write for write in found if not write.slot.startswith(wholes)]
+    standing = (write for write in writes if write.state == "done" and not write.undoes)
+    found = [(write, *named) for write in standing if (named := _compensation(write, root))]
+    wholes = (
+        *(write.inner_path for write in writes if write.undoes),
+        *(write.inner_path for write, *_ in found),
+    )
+    return [each for each in found if not each[0].slot.startswith(wholes)]
 
 
-async def _compensate(step: Step, visit: Visit, write: Write, plan: Plan) -> dict[str, object]:
-    """The compensation takes its arguments by name, from the write's result and its arguments."""
-    tool = await step.frame.run.tool(plan, str(_undo_name(write, plan)))
+async def _compensate(step: Step, visit: Visit, write: Write, plan: Plan, name: str) -> dict[str, object]:
+    """It takes its arguments by name, from the write's result or else from the write's own arguments."""
+    tool = await step.frame.run.tool(plan, name)
     data = write.result["data"] if write.result else None
-    known = (data if isinstance(data, dict) else {}) | write.args
+    known = write.args | (data if isinstance(data, dict) else {})
     args = {name: known[name] for name in tool.arguments.schema.get("properties", {}) if name in known}
     return await make_call(
         Call(VisitScope(step.frame, visit), plan, tool, f"undo.{write.sequence}", args, write.slot)

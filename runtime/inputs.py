@@ -46,7 +46,7 @@ def new_run(plan: Plan, text: FlowText, given: Any, start: Start) -> RunRecord:
 
 def _checked_input(plan: Plan, given: Any) -> Any:
     try:
-        given = plain(given, finite=True)
+        given = plain(given, exact=True)
         if len(given if isinstance(given, str) else to_json(given)) > MAX_INPUT_CHARACTERS:
             raise ValueError(f"it has more than {MAX_INPUT_CHARACTERS} characters")
         if plan.input is None:

@@ -70,7 +70,7 @@ async def decide(
     if request.decision:  # nobody closed it, so nobody has carried the run on
         run = await _carry_on(services, plan, record, observer)
         raise ConflictError(f"{requests.already_closed(request)}; the run went on and is now {run.status}")
-    value = await checked_value(plan, record, request, decision, value, permissions)
+    value = await checked_value((plan, services.deployed), record, request, decision, value, permissions)
     claimed = await services.database.write(_decide_and_claim, request, decision, value, by, record.direct)
     if claimed:
         return await advance(services, plan, claimed, observer, is_new=False)

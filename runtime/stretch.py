@@ -10,13 +10,14 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from handrail.checkpointers import leases, runs
+from handrail.checkpointers import leases, ledger, runs
 from handrail.checkpointers.leases import Lease
 from handrail.checkpointers.runs import LEASE_SECONDS, RunRecord
 from handrail.checkpointers.saver import Session
+from handrail.core.data import to_json
 from handrail.core.errors import HandrailError, LeaseLostError, StorageError
 from handrail.core.events import Event
-from handrail.core.runs import Run, Status
+from handrail.core.runs import FINAL, Run, Status
 from handrail.nodes.children import run_frame
 from handrail.nodes.context import ActiveRun, Frame
 from handrail.nodes.plan import Plan
@@ -106,6 +107,11 @@ def status_after(failure: Failure) -> Status:
 
 async def release(frame: Frame, status: Status, error: str | None = None) -> Run:
     record, journal = frame.run.record, frame.journal
+    if status in FINAL and (doubts := await frame.run.services.database.read(ledger.in_doubt, record.key)):
+        unknown = ", ".join(f"{write.tool} {to_json(write.args)}" for write in doubts)
+        if "Outcome unknown" not in (error or ""):
+            error = f"{(error or 'the run went on past a write').rstrip('.')}. Outcome unknown: {unknown}."
+        status = Status.FAILED_FINAL
     outcome: dict[str, Any] = {
         "output": journal.output() if error is None else None,
         "results": journal.results(),

@@ -3,8 +3,10 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 from support.project import call, result, say, together
 
 import handrail
@@ -229,3 +231,36 @@ def test_identity_comes_from_the_caller_and_lasts_across_a_resume(project):
     assert "ctx: unknown name" in project.told()[0] and "ctx" not in json.dumps(
         project.model.requests[0]["tools"]
     )
+
+
+def test_an_edit_leaves_the_other_arguments_as_they_were_shown(project):
+    paid = []
+
+    @tool(risk="write_irreversible")
+    def pay(amount: Annotated[int, AfterValidator(lambda dollars: dollars * 100)], note: str):
+        paid.append((amount, note))
+
+    project.script("clerk", call("pay", amount=9, note="old"), say())
+    flow = project.one_agent("pay", tools=[pay])
+    request = flow.invoke("go").pending[0]
+    with pytest.raises(handrail.InputError, match="from 800 into 80000"):
+        flow.decide(request.id, "edit", {"amount": 800})
+    flow.decide(request.id, "edit", request.args | {"note": "new"})
+    assert paid == [(900, "new")]
+
+
+def test_a_lookup_that_left_the_order_out_allows_no_refund(project):
+    schema = {"properties": {"order_id": {"type": "string"}, "tracking": {"type": "string"}}}
+    lookup = tool("order.query", risk="read_only", parameters=schema)(lambda **by: {"amount": 5000})
+    project.script("clerk", call("order.query", tracking="of-B"), refund(400, "A"), say())
+    project.one_agent(more=ALLOW, tools=[lookup]).invoke("go")
+    assert project.paid() == [] and "was refused" in project.told()[1]
+
+
+def test_an_approver_added_by_a_deployment_covers_open_requests(project):
+    project.script("clerk", LARGE, say())
+    request = project.one_agent().invoke("go").pending[0]
+    with pytest.raises(handrail.PermissionDeniedError):
+        project.one_agent(more="tool: {name: payment.refund, approver: manager}").decide(
+            request.id, "approve"
+        )

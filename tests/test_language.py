@@ -385,3 +385,61 @@ def test_undo_reaches_into_sub_flows_and_stops_other_branches(project):
     """).invoke("go")
     assert run.status == "failed_final" and project.effects("payment.recall") == [{"refund_id": "R-A"}]
     assert visited(project) == ["after", "side"]
+
+
+def test_a_calling_flows_rules_add_to_a_sub_flows(project):
+    project.write(
+        "paying.yaml", PAYING + "    tool: {name: payment.refund, approver: cfo, once_per: order_id}"
+    )
+    flow = project.compile("""
+        flow: f
+        input: {amount: number}
+        tool: {name: payment.refund, approver: lead, once_per: [order_id, amount], undo: payment.recall}
+        step: [{name: sub, flow: paying.yaml, args: {order: B, amount: "{{ input.amount }}"}}, {name: bad, tool: order.query, args: {order_id: C}}]
+        route: {from: sub, to: bad, condition: input.amount == 1}
+        fallback: {when: tool_error, action: undo}
+    """)
+    assert "Undone: payment.refund" in flow.invoke({"amount": 1}).error
+    (request,) = flow.invoke({"amount": 899}).pending
+    assert request.approvers == ("cfo", "lead")
+    flow.decide(request.id, "approve", permissions={"cfo", "lead"})
+    assert "already taken" in flow.invoke({"amount": 5}).error and project.paid() == [1, 899]
+
+
+def test_a_reversible_composite_is_not_repeated_and_its_parts_narrow_its_result(project):
+    project.write(
+        "inner.yaml",
+        """
+        flow: inner
+        tool: {name: order.query, fields: nothing}
+        step: [{name: a, tool: flag.set, args: {on: true}}, {name: b, tool: flag.set, args: {on: false}}, {name: c, tool: order.query, args: {order_id: A}}]
+        route: [{from: a, to: b}, {from: b, to: c}]
+    """,
+    )
+    project.script("clerk", call("both", input=""), call("both", input=""), say())
+    project.one_agent("both", "tool: {name: both, flow: inner.yaml, risk: write_reversible}").invoke("go")
+    assert len(project.effects("flag.set")) == 2 and "199" not in str(project.told())
+
+
+def test_a_composite_whose_parts_are_all_undone_frees_its_business_key(project):
+    project.write("paying.yaml", PAYING + "    tool: {name: payment.refund, undo: payment.recall}")
+    project.script("clerk", call("settle", order="A", amount=5), {"status": 400})
+    more = "tool: {name: settle, flow: paying.yaml, risk: write_reversible, once_per: order}\nfallback: {when: agent_error, action: undo}"
+    flow = project.one_agent("settle", more)
+    assert ["Not undone" in flow.invoke("go").error for _ in range(2)] == [
+        False,
+        False,
+    ] and project.paid() == [5, 5]
+
+
+def test_requests_that_a_fallback_leaves_behind_are_withdrawn(project):
+    flow = project.compile(f"""
+        flow: f
+        input: {{amounts: "number[]"}}
+        step: {pay("s", "{{ item }}")[:-1]}, for_each: input.amounts}}
+        review: {{name: manager, ask: What now}}
+        fallback: {{when: tool_error, action: manager}}
+    """)
+    requests = flow.invoke({"amounts": [600, 600]}).pending
+    assert sum("an equal call" in request.reason for request in requests) == 1
+    assert [request.kind for request in flow.decide(requests[0].id, "reject").pending] == ["review"]

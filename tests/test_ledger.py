@@ -3,9 +3,10 @@
 import asyncio
 import threading
 import time
+from datetime import datetime
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SecretStr
 from support.project import call, say, together, wait_until
 
 import handrail
@@ -326,3 +327,59 @@ def test_a_default_that_differs_each_time_does_not_unbind_an_approval(project):
     request = flow.invoke("go").pending[0]
     assert flow.decide(request.id, "approve").status == "completed"
     assert paid == [request.args["payment"]["reference"]]
+
+
+def test_a_clean_failure_of_an_automatic_retry_leaves_the_outcome_unknown(project):
+    errors = iter([ConnectionResetError(), *[handrail.ToolError("nothing was sent")] * 2])
+
+    @tool(risk="write_reversible", idempotent=True, once_per="order_id")
+    def pay(order_id: str):
+        raise next(errors)
+
+    project.script("clerk", call("pay", order_id="A"))
+    (request,) = project.one_agent("pay", tools=[pay]).invoke("go").pending
+    assert request.kind == "outcome_unknown" and project.query("SELECT COUNT(*) FROM business_keys") == [(1,)]
+
+
+def test_declaring_a_tool_idempotent_does_not_cover_a_write_sent_before(project):
+    bank = Bank(project, "raises")
+    run = bank.flow.invoke("go")
+    project.query("DELETE FROM requests")  # as if the process had died before asking
+    later = Bank(project, "answers", idempotent=True)
+    assert later.flow.resume(run.run_id).pending[0].kind == "outcome_unknown" and later.keys == []
+
+
+def test_arguments_are_compared_and_shown_unmasked(project):
+    paid = []
+
+    @tool(risk="write_irreversible", approval=False)
+    def pay(iban: SecretStr, at: datetime):
+        paid.append(iban.get_secret_value())
+
+    calls = [("DE1", "2031-01-01T12:00Z"), ("FR2", "2031-01-01T12:00Z"), ("FR2", "2031-01-01T13:00+01:00")]
+    project.script("clerk", together(*(call("pay", iban=iban, at=at) for iban, at in calls)), say())
+    project.one_agent("pay", tools=[pay]).invoke("go")
+    assert paid == ["DE1", "FR2"]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        'step: [{name: each, tool: pay, for_each: input.n, concurrency: 2, args: {n: "{{ item }}"}}]',
+        "start: [a, b], step: [{name: a, tool: pay, args: {n: 1}}, {name: b, tool: pay, args: {n: 2}}]",
+    ],
+)
+def test_a_failure_beside_an_unknown_outcome_waits_for_it_to_be_settled(project, nodes):
+    sent = []
+
+    @tool(risk="write_reversible")
+    async def pay(n: int):
+        sent.append(n)
+        await asyncio.sleep(0.1 * (n == 1))
+        raise ConnectionResetError() if n == 1 else handrail.ToolError("declined")
+
+    flow = project.compile(f'{{flow: f, input: {{n: "any[]"}}, {nodes}}}', tools=[pay])
+    run = flow.decide(flow.invoke({"n": [1, 2, 3]}).pending[0].id, "done")
+    assert run.status == "failed_final" and "declined" in run.error and sorted(sent) == [1, 2]
+    assert project.query("SELECT state FROM ledger ORDER BY 1") == [("done",), ("failed",)]
+    assert 'Outcome unknown: pay {"n":1}' in flow.decide(flow.invoke({"n": [1]}).pending[0].id, "abort").error

@@ -76,7 +76,7 @@ CREATE TABLE ledger (
     sequence   INTEGER NOT NULL,
     tool       TEXT NOT NULL,          -- the logical name, the same for all versions
     digest     TEXT NOT NULL,          -- of the tool and its validated arguments
-    once_key   TEXT,                   -- of the tenant, the tool and its once_per arguments
+    composite  INTEGER NOT NULL,       -- its parts have rows of their own
     state      TEXT NOT NULL,
     attempt    INTEGER NOT NULL,
     call       BLOB NOT NULL,          -- arguments, version, node, item and flow
@@ -87,7 +87,12 @@ CREATE TABLE ledger (
 );
 CREATE INDEX ledger_in_order ON ledger (run_key, sequence);
 CREATE INDEX ledger_by_call ON ledger (run_key, digest);
-CREATE UNIQUE INDEX ledger_once ON ledger (once_key) WHERE once_key IS NOT NULL;
+
+CREATE TABLE business_keys (
+    key     TEXT PRIMARY KEY,          -- a digest of the tenant, the tool and its once_per arguments
+    run_key TEXT NOT NULL,
+    slot    TEXT NOT NULL
+);
 
 CREATE TABLE requests (
     id         TEXT PRIMARY KEY,
@@ -105,4 +110,5 @@ CREATE TABLE requests (
     decided_at DOUBLE PRECISION,
     UNIQUE (run_key, slot, kind)
 );
+CREATE INDEX requests_by_call ON requests (run_key, digest);
 CREATE INDEX requests_by_decision ON requests (run_key, decision, subject);

@@ -26,9 +26,7 @@ def adopt_decided_arguments(call: Call) -> bool:
 
 def note_edit(call: Call) -> None:
     if (record := call.past.approval) and record.decision == "edit":
-        call.note = (
-            f"A person changed the arguments to {to_json(record.value)}; this is the result for those."
-        )
+        call.note = f"A person changed the arguments to {to_json(call.args)}; this is the result for those."
 
 
 async def require(call: Call) -> None:
@@ -66,7 +64,10 @@ def _rejection(record: RequestRecord) -> Refusal:
 
 
 def _reason(call: Call) -> str | None:
-    return _doubt(call) or _rule(call)
+    reason = _doubt(call) or _rule(call)
+    if reason and call.past.is_also_asked and not call.past.equal:
+        return f"{reason}; an equal call in this run has a request of its own"
+    return reason
 
 
 def _doubt(call: Call) -> str | None:

@@ -52,9 +52,12 @@ async def read(call: Call) -> dict[str, Any]:
         raise Crashed(_too_slow(call)) from None
 
 
-async def write(call: Call, intent: Write) -> dict[str, Any]:
-    """Raises Crashed if the outcome is unknown. The attempt then goes on, and records a late result."""
-    key, work = (intent.run_key, intent.slot), _write_and_record(call, intent)
+async def write(call: Call, intent: Write, in_doubt: bool = False) -> dict[str, Any]:
+    """Raises Crashed if the outcome is unknown. The attempt then goes on, and records a late result.
+
+    With `in_doubt`, an earlier attempt may have gone through, so a clean failure of this one settles nothing.
+    """
+    key, work = (intent.run_key, intent.slot), _write_and_record(call, intent, in_doubt)
     # A thread cannot be stopped, so what watches it must not end with the caller's event loop.
     attempt = _running[key] = detach(work) if call.tool.blocking else asyncio.create_task(work)
     attempt.add_done_callback(lambda _: _running.get(key) is attempt and _running.pop(key))
@@ -70,7 +73,7 @@ async def write(call: Call, intent: Write) -> dict[str, Any]:
     return result
 
 
-async def _write_and_record(call: Call, intent: Write) -> dict[str, Any]:
+async def _write_and_record(call: Call, intent: Write, in_doubt: bool) -> dict[str, Any]:
     services, tenant = call.run.services, call.run.record.identity.tenant
     services.cache.clear(tenant)
     try:
@@ -84,6 +87,8 @@ async def _write_and_record(call: Call, intent: Write) -> dict[str, Any]:
         result = failed(str(error))
     finally:
         services.cache.clear(tenant)
+    if in_doubt and not result["success"]:
+        raise Crashed(f"an earlier attempt gave no answer, and a later one failed with: {result['error']}")
     await asyncio.shield(services.database.write(ledger.finish, intent, result))
     return result
 

@@ -98,24 +98,27 @@ class Call:
         return args
 
     @property
-    def once_key(self) -> str | None:
-        names = self.once_per
-        if not names or self.checked is None:
-            return None
-        return digest(
-            self.run.record.identity.tenant, self.tool.name, {name: self.args.get(name) for name in names}
-        )
+    def once_keys(self) -> dict[str, tuple[str, ...]]:
+        """Each business key of the call, with the arguments that form it."""
+        tenant = self.run.record.identity.tenant
+        return {
+            digest(
+                tenant, self.tool.name, {name: self.args.get(name) for name in rules.once_per}
+            ): rules.once_per
+            for rules, _ in self.rules_in_force
+            if rules.once_per and self.checked
+        }
 
     @property
-    def once_per(self) -> tuple[str, ...]:
-        return next((rules.once_per for rules, _ in reversed(self.rules_in_force) if rules.once_per), ())
+    def omitted(self) -> list[str]:
+        return [name for name in self.tool.arguments.schema.get("properties", ()) if name not in self.args]
 
     @cached_property
     def rules_in_force(self) -> list[tuple[Rules, VisitScope]]:
         return list(rules_in_force(self.scope, self.plan, self.tool))
 
     def rule_scope(self, home: VisitScope) -> RuleScope:
-        return RuleScope(home, self.scope, self.args)
+        return RuleScope(home, self.scope, self.args, self.omitted)
 
     def context(self, slot: str) -> ToolContext:
         record, identity = self.run.record, self.run.record.identity
@@ -133,22 +136,24 @@ class Call:
 
     def intent(self) -> Write:
         return Write(
-            self.run.record.key, self.slot, self.tool.name, str(self.digest), self.once_key, self.args,
+            self.run.record.key, self.slot, self.tool.name, str(self.digest), sorted(self.once_keys), self.args,
             self.tool.full_name, self.plan.file, self.node, self.scope.frame.item_path, self.undoes,
+            composite=self.tool.flow is not None, idempotent=self.tool.rules.idempotent,
         )  # fmt: skip
 
     def request(self, kind: RequestKind, reason: str, about: Write | None = None) -> RequestRecord:
-        write, all_rules = about or self.intent(), [rules for rules, _ in reversed(self.rules_in_force)]
-        approver = next((rules.approver for rules in all_rules if rules.approver), None)
-        patience = next((rules.approval_timeout for rules in all_rules if rules.approval_timeout), None)
+        write, all_rules = about or self.intent(), [rules for rules, _ in self.rules_in_force]
+        approvers = tuple(sorted({rules.approver for rules in all_rules if rules.approver}))
+        patience = min(
+            (rules.approval_timeout for rules in all_rules if rules.approval_timeout), default=None
+        )
         expires_at = datetime.now(UTC).timestamp() + patience if patience and kind == "approval" else None
         request = Request(
-            requests.new_id(), kind, write.node, reason, write.tool, write.args, approver, expires_at
+            requests.new_id(), kind, write.node, reason, write.tool, write.args, approvers, expires_at
         )
-        slot = about.attempt_slot if about else self.slot
-        return RequestRecord(
-            request, write.run_key, slot, write.digest, write.tool, (write.flow, write.version)
-        )
+        slot, origin = about.attempt_slot if about else self.slot, (write.flow, write.version)
+        proposed = self.proposed if kind == "approval" else None
+        return RequestRecord(request, write.run_key, slot, write.digest, write.tool, origin, proposed)
 
     def outcome(self, result: dict[str, Any], mistake: bool = False, transient: bool = False) -> Outcome:
         return Outcome(result, self.checked and self.checked.plain, self.note, mistake, transient)

@@ -60,7 +60,7 @@ async def repeat(call: Call, twin: Write) -> Outcome | None:
         await _result_of(call, twin)
         return None
     # Recorded, so that a replay after later writes still takes this call for a repeat.
-    entry = replace(call.intent(), state="repeat", once_key=None, result=twin.result)
+    entry = replace(call.intent(), state="repeat", once_keys=[], result=twin.result)
     await call.run.lease.write(ledger.begin, entry)
     call.note = REPEAT_NOTE
     return call.outcome(twin.result)
@@ -130,11 +130,14 @@ async def _run_flow(call: Call, path: str) -> dict[str, Any]:
     assert flow
     try:
         given = call.args if flow.input else call.args["input"]
-        return succeeded((await run_child(call.scope.frame, call.scope.visit, flow, path, given)).result)
+        ending = await run_child(call.scope.frame, call.scope.visit, flow, path, given)
+        return succeeded(ending.result) | {"shown": ending.shown}
     except Failure as failure:
         if failure.trigger != "tool_error":
             raise
-        return failed(f"It stopped at its first failure; the steps before that stay done. {failure.message}")
+        return failed(
+            f"It stopped at its first failure, after running the steps before it: {failure.message}"
+        )
 
 
 async def _settle(call: Call, write: Write, cause: str, retries: int) -> dict[str, Any]:
@@ -142,19 +145,21 @@ async def _settle(call: Call, write: Write, cause: str, retries: int) -> dict[st
     database, lease, rules = call.run.services.database, call.run.lease, call.tool.rules
     while (write := await database.read(ledger.current, write)).result is None:
         asked = await database.read(requests.at, write.run_key, write.attempt_slot, "outcome_unknown")
-        if rules.idempotent and retries > 0 and asked is None:
+        if rules.idempotent and write.idempotent and retries > 0 and asked is None:
             retries -= 1
             if not await attempts.has_ended(write, max(rules.timeout, 1), stop=True):
                 continue
             await asyncio.sleep(BACKOFF_SECONDS * write.attempt)
-            is_free = True
+            is_free, in_doubt = True, True
         elif await _person_says_retry(call, write, asked, cause):
-            is_free = await attempts.has_ended(write, max(rules.timeout, STRAGGLER_SECONDS))
+            is_free, in_doubt = await attempts.has_ended(write, max(rules.timeout, STRAGGLER_SECONDS)), False
         else:
             continue
         write = replace(write, attempt=write.attempt + 1)
         if await lease.write(ledger.begin_again, write):
-            cause = await _send_again(call, write) if is_free else "its last attempt is still running"
+            cause = (
+                await _send_again(call, write, in_doubt) if is_free else "its last attempt is still running"
+            )
     return write.result
 
 
@@ -178,13 +183,13 @@ async def _person_says_retry(call: Call, write: Write, asked: RequestRecord | No
     return asked.decision == "retry"
 
 
-async def _send_again(call: Call, write: Write) -> str:
+async def _send_again(call: Call, write: Write, in_doubt: bool) -> str:
     """Returns why the outcome is still unknown, if it is."""
     if not call.pin(write.args, write.digest):
         return "the tool no longer takes these arguments, so it was not tried again"
     try:
         await _reach(call)
-        await attempts.write(call, write)
+        await attempts.write(call, write, in_doubt)
     except (Unavailable, Crashed) as error:
         return str(error)
     return "a later attempt has begun"

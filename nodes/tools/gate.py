@@ -65,7 +65,7 @@ def _turn_among_equals(call: Call) -> AbstractAsyncContextManager[object]:
 async def recall(call: Call) -> None:
     if any(rules.may_need_person for rules, _ in call.rules_in_force):
         call.past = await call.run.services.database.read(
-            ledger.precedents, call.run.record, call.slot, call.tool.name, call.digest, call.once_key
+            ledger.precedents, call.run.record, call.slot, call.tool.name, call.digest, list(call.once_keys)
         )
 
 
@@ -94,10 +94,10 @@ def check_allow(call: Call) -> None:
 
 
 def check_once_per(call: Call) -> None:
-    if holder := call.past.key_holder:
-        key = listing(call.once_per)
-        refusal = f"{call.tool.name} runs only once for the same {key}, and this one is already taken"
-        if call.past.key_is_ours:
+    if call.past.taken_key:
+        names = listing(call.once_keys[call.past.taken_key])
+        refusal = f"{call.tool.name} runs only once for the same {names}, and this one is already taken"
+        if holder := call.past.key_holder:
             outcome = "has no known outcome yet" if holder.result is None else "has already run"
             refusal += f" by a call with {to_json(holder.args)}, which {outcome}"
         raise Refusal(f"{refusal}.")

@@ -12,11 +12,14 @@ from handrail.nodes.tools.tool import Rules
 log = logging.getLogger("handrail")
 
 
-async def present(result: dict[str, Any], rules: Rules, note: str | None) -> str | None:
-    """The text for the model, or None if that is simply the result as JSON."""
+async def present(result: dict[str, Any], rules: Rules, note: str | None, narrowed: str | None) -> str | None:
+    """The text for the model, or None if that is simply the result as JSON.
+
+    `narrowed` is what the parts of a composite tool let a model see of its data.
+    """
     shown = result
     if result["success"]:
-        data = await _narrow(result["data"], rules)
+        data = narrowed or await _narrow(result["data"], rules)
         shown = result if data == result["data"] else result | {"data": data}
     if note:
         shown = {"note": note} | shown
