@@ -40,6 +40,7 @@ def chain(folder: str, agents: int) -> Path:
         "fallback": {"when": "agent_error", "action": "notify.human"},
     }
     flow["tool"] = {"name": "pay", "python": f"{FLOW.with_name('tools.py')}:payment_refund"}
+    flow["limits"] = {"max_rounds": agents}
     for n in range(agents):
         system = f"Go on from {{{{ a{n - 1}.result.note }}}}." if n else "Begin."
         flow["agent"].append({"name": f"a{n}", "system": system, "tools": ["pay"]})

@@ -13,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 from handrail.cli.options import AsJson, Connect, FlowFile
-from handrail.cli.reporting import FAILED, lines, print_json, reported, set_up_logging
+from handrail.cli.reporting import FAILED, WRONG_CALL, lines, print_json, reported, set_up_logging
 from handrail.core.diagnostics import Diagnostic
 from handrail.core.errors import ConflictError, InputError
 from handrail.core.text import printable
@@ -40,8 +40,16 @@ def check(
     from handrail.compiler import passes
 
     set_up_logging()
-    with reported(as_json), redirect_stdout(sys.stderr):
-        by_flow = {flow: passes.check(flow, connect=connect) for flow in flows}
+    by_flow, unreadable = {}, False
+    for flow in flows:
+        try:
+            with redirect_stdout(sys.stderr):
+                by_flow[flow] = passes.check(flow, connect=connect)
+        except InputError as error:
+            unreadable = True
+            by_flow[flow] = [
+                Diagnostic(flow, 1, 1, 2, "error", "missing-file", str(error), "name a flow's YAML file", "")
+            ]
     found = list(dict.fromkeys(diagnostic for diagnostics in by_flow.values() for diagnostic in diagnostics))
     errors = sum(diagnostic.severity == "error" for diagnostic in found)
     is_ok = not (errors or (strict and found))
@@ -58,7 +66,7 @@ def check(
         counts = [(errors, "error"), (len(found) - errors, "warning")]
         if found:
             print(", ".join(f"{count} {what}{'s' * (count != 1)}" for count, what in counts if count))
-    raise typer.Exit(0 if is_ok else FAILED)
+    raise typer.Exit(0 if is_ok else WRONG_CALL if unreadable else FAILED)
 
 
 def _annotation(diagnostic: Diagnostic) -> str:

@@ -75,7 +75,9 @@ def bind_fallbacks(draft: Draft) -> None:
                 draft.report.add(
                     action, "unknown-action", f"'{action}' is neither an action nor a node", hint
                 )
-        elif len(nodes) == len(entry.agent) and not entry.lost("agent", "?"):
+        elif len(nodes) < len(entry.agent) or entry.lost("when", "agent", "?"):
+            draft.is_graph_whole = False
+        else:
             rule = Fallback(entry.when, str(action), nodes)
             applies_to = [node for node in nodes or draft.nodes if node != action]
             if all(

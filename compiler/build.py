@@ -43,7 +43,7 @@ class _Edges(Runnable[State, list[Hashable]]):
         targets = {place["at"] for place in input["active"].values() if place["sent_by"] == self._source}
         # A node that keeps a branch for itself says so with a Command.
         onward = targets - {self._source} if targets else self._keys.keys() & {self._last}
-        return [self._keys[target] for target in onward]
+        return [self._keys[target] for target in onward if self._source != UNDO_NODE]
 
     async def ainvoke(
         self, input: State, config: RunnableConfig | None = None, **kwargs: Any

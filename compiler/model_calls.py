@@ -25,7 +25,7 @@ class _TooMany(Exception):
 def most_model_calls(plan: Plan) -> dict[str, Any]:
     try:
         most = _of_flow(plan, MOST_ITEMS)
-        notes = [f"A run makes at most {most} model calls, unless a person tells it to retry."]
+        notes = [f"A run makes at most {most} model calls, not counting retries and those a person asks for."]
         if most != (with_one := _of_flow(plan, 1)):
             notes.append(
                 f"That is with {MOST_ITEMS} items in every for_each. With one item in each it is {with_one}."

@@ -10,7 +10,14 @@ from typing import Any
 from handrail.checkpointers.runs import FlowText
 from handrail.compiler.bind import bind, make_plan
 from handrail.compiler.checks.expressions import check_expressions
-from handrail.compiler.checks.routes import check_cycles, check_hidden_routes, check_joins, check_reachable
+from handrail.compiler.checks.routes import (
+    check_cycles,
+    check_dead_conditions,
+    check_hidden_routes,
+    check_joins,
+    check_reachable,
+    check_rounds,
+)
 from handrail.compiler.checks.tools import check_prices, check_step_arguments, check_tool_rules
 from handrail.compiler.draft import Draft
 from handrail.compiler.language.source import Source, Text
@@ -26,7 +33,7 @@ from handrail.nodes.plan import Plan
 FlowPath = str | os.PathLike[str]
 MAX_FLOW_DEPTH = 10
 CHECKS = (check_expressions, check_tool_rules, check_step_arguments, check_prices, check_hidden_routes)
-CHECKS_OF_A_WHOLE_GRAPH = (check_reachable, check_joins, check_cycles)
+CHECKS_OF_A_WHOLE_GRAPH = (check_reachable, check_rounds, check_joins, check_cycles, check_dead_conditions)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ _SYNONYMS = {
     "prompt": "system", "system_prompt": "system", "instructions": "system", "if": "condition",
     "when": "condition", "source": "from", "target": "to", "name": "flow", "edges": "route",
 }  # fmt: skip
+_STAND_INS = {"when": "agent_error"}  # so that the rest of the entry can be checked
 _MAY_BE_EMPTY = {"tools", "guardrails", "args", *SECTIONS, "limits"}
 
 
@@ -86,7 +87,7 @@ def _singular(tree: Map, report: Report) -> Map:
             )
             if isinstance(value, Seq) and isinstance(top[Text(name, key.span)], Seq):
                 top[Text(name, key.span)] += value
-        elif not key.startswith("x-"):  # a place for anchors
+        elif not (key.startswith("x-") or key == "$schema"):  # for anchors and editors
             top[Text(name, key.span)] = value
     return top
 
@@ -173,6 +174,7 @@ def read_entry(model: type[E], node: Map, what: str, report: Report) -> E | None
             return None
         for name in {str(issue["loc"][0]) for issue in issues}:
             del values[name]
+            values |= {name: _STAND_INS[name]} if name in _STAND_INS else {}
             dropped.add(name)
 
 

@@ -71,7 +71,8 @@ async def join(node: Join, step: Step, visit: Visit) -> str | None:
 async def fall_back(step: Step, visit: Visit, failure: Failure) -> None:
     frame, bound = step.frame, step.frame.plan.limits.max_repeats
     action, message = frame.plan.fallback_for(visit.node, failure.trigger), failure.message
-    if step.station in (UNDO_NODE, NOTIFY_HUMAN):
+    # A limit of the whole run is one matter for a `for_each`, not one for each of its items.
+    if step.station in (UNDO_NODE, NOTIFY_HUMAN) or (failure.limit and frame.plan.is_item):
         action = FAIL
     elif (
         action not in (FAIL, UNDO)

@@ -45,6 +45,8 @@ class Station(AsyncNode):
         frame.journal.catch_up(state["log"])
         frame.session.single_task = len(active) == 1
         here = {visit: place for visit, place in active.items() if place["at"] == self.name}
+        if self.name == UNDO_NODE:
+            here = dict(sorted(here.items())[:1])  # one branch undoes for all
         is_undoing = self.name != UNDO_NODE and any(place["at"] == UNDO_NODE for place in active.values())
         failure = _halting_failure(frame, active)
         if failure and not await frame.run.awaits_outcome(_awaited(active.values())):
@@ -60,11 +62,11 @@ class Station(AsyncNode):
             [self._advance(step, frame.journal.visits[visit], place) for visit, place in moving.items()]
         )
         update = {"log": step.entries, "active": step.moves}
-        # Staying put is no route of the flow, so it is not an edge of the graph.
-        stays = len(moving) < len(here) or any(
-            place and place["at"] == self.name for place in step.moves.values()
-        )
-        return Command(update=update, goto=self.name) if stays else update
+        # Staying put, and starting over after an undo, are no routes of the flow, so they are not edges.
+        onward = {place["at"] for place in step.moves.values() if place}
+        onward |= {self.name} if len(moving) < len(here) else set()
+        goto = sorted(onward if self.name == UNDO_NODE else onward & {self.name})
+        return Command(update=update, goto=goto) if goto else update
 
     async def _advance(self, step: Step, visit: Visit, place: Place) -> None:
         if "halted" in place:

@@ -15,7 +15,7 @@ from handrail.nodes.scopes import VisitScope
 from handrail.nodes.shapes import Mismatch
 from handrail.nodes.signals import Failure, Pause
 from handrail.nodes.step import Step
-from handrail.nodes.tools.call import Call
+from handrail.nodes.tools.call import Call, without_advice
 
 
 async def call_tool(node: ToolStep, step: Step, visit: Visit) -> None:
@@ -29,7 +29,9 @@ async def call_tool(node: ToolStep, step: Step, visit: Visit) -> None:
     step.record(visit, "call", **entry)
     if not entry["result"]["success"]:
         raise Failure(
-            "tool_error", f"step {node.name} failed: {entry['result']['error']}", "transient" in entry
+            "tool_error",
+            f"step {node.name} failed: {without_advice(entry['result']['error'])}",
+            "transient" in entry,
         )
     step.finish(visit, entry["result"]["data"], entry.get("shown"))
 

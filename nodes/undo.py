@@ -7,15 +7,16 @@ from handrail.nodes.acting import make_call
 from handrail.nodes.journal import Visit
 from handrail.nodes.plan import Plan
 from handrail.nodes.scopes import VisitScope
-from handrail.nodes.signals import Failure, Trigger
+from handrail.nodes.signals import Failure
 from handrail.nodes.step import Step
 from handrail.nodes.tools.call import Call
 
 
-async def undo(step: Step, visit: Visit) -> str:
+async def undo(step: Step, visit: Visit) -> None:
     frame, failure = step.frame, visit.failure
-    if visit.id != min(other for other, place in step.active.items() if place["at"] == step.station):
-        return step.station  # one branch undoes for all
+    if failure is None:
+        _start_over(step)
+        return
     run, database = frame.run, frame.run.services.database
     writes = await database.read(ledger.under, run.record.key, frame.path)
     for write, plan, name in reversed(_with_compensation(writes, run.plan)):
@@ -30,11 +31,20 @@ async def undo(step: Step, visit: Visit) -> str:
     report = [
         f"{label}: {', '.join(calls)}"
         for label, state in [("Undone", "undone"), ("Not undone", "done"), ("Outcome unknown", "started")]
-        if (calls := [f"{w.tool} {to_json(w.args)}" for w in everything if w.state == state])
+        if (calls := [f"{w.tool} {to_json(w.args)}" for w in reversed(everything) if w.state == state])
     ]
-    cause: str = failure["message"] if failure else "the undo was taken up again"
-    trigger: Trigger = failure["trigger"] if failure else "agent_error"
+    cause, trigger = failure["message"], failure["trigger"]
     raise Failure(trigger, ". ".join([cause.rstrip("."), *(report or ["There was nothing to undo"])]) + ".")
+
+
+def _start_over(step: Step) -> None:
+    """The calling flow wants a retry, and an undone flow has nothing left to go on from."""
+    journal = step.frame.journal
+    leaves = [visit for visit in journal.visits.values() if visit.is_leaf]
+    for visit_id in step.active:
+        step.close(journal.visits[visit_id])
+    for name in step.frame.plan.start:
+        step.open(name, leaves, handles="an earlier attempt failed, and was undone")
 
 
 def _compensation(write: Write, root: Plan) -> tuple[Plan, str] | None:

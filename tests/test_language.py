@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 from support.project import call, result, say, wait_until
 
-from handrail import tool
+from handrail import ToolError, tool
 
 
 def echoes(*names):
@@ -443,3 +443,56 @@ def test_requests_that_a_fallback_leaves_behind_are_withdrawn(project):
     requests = flow.invoke({"amounts": [600, 600]}).pending
     assert sum("an equal call" in request.reason for request in requests) == 1
     assert [request.kind for request in flow.decide(requests[0].id, "reject").pending] == ["review"]
+
+
+def test_a_retry_of_a_sub_flow_that_undid_itself_starts_it_over(project):
+    answers = iter([False, True])
+
+    @tool(risk="read_only")
+    def verify():
+        if not next(answers):
+            raise ToolError("unhealthy")
+        return "healthy"
+
+    project.write(
+        "inner.yaml",
+        f"""
+        flow: inner
+        tool: {{name: payment.refund, undo: payment.recall}}
+        step: [{pay("pay", 5)}, {{name: verify, tool: verify}}]
+        route: {{from: pay, to: verify}}
+        fallback: {{when: tool_error, action: undo}}
+    """,
+    )
+    text = "{flow: f, step: {name: s, flow: inner.yaml, args: {input: go}}, fallback: {when: tool_error, action: notify.human}}"
+    flow = project.compile(text, tools=[verify])
+    assert flow.decide(flow.invoke("go").pending[0].id, "retry").output == "healthy"
+    assert [name for name, _ in project.effects()] == ["payment.refund", "payment.recall", "payment.refund"]
+
+
+def test_a_limit_of_the_whole_run_is_one_request_for_all_items(project):
+    project.script("", say() | {"usage": {"prompt_tokens": 50, "completion_tokens": 50}})
+    flow = project.compile("""
+        flow: f
+        input: {items: "any[]"}
+        agent: {name: a, for_each: input.items, concurrency: 2}
+        fallback: {when: limit, action: notify.human}
+        limits: {max_tokens: 1000}
+    """)
+    (request,) = flow.invoke({"items": list(range(18))}).pending
+    assert flow.decide(request.id, "retry").output == ["done"] * 18
+
+
+def test_two_branches_that_fail_together_share_one_undo(project):
+    flow = project.compile(f"""
+        flow: f
+        tool: [{{name: payment.refund, undo: payment.recall}}, {{name: payment.recall, approval: true}}]
+        step: [{pay("top", 5)}, {pay("a", 13, "B")}, {pay("b", 13, "C")}]
+        route: {{from: top, to: [a, b]}}
+        fallback: {{when: tool_error, action: undo}}
+    """)
+    (request,) = flow.invoke("go").pending
+    assert (
+        flow.decide(request.id, "approve").status == "failed_final"
+        and len(project.effects("payment.recall")) == 1
+    )

@@ -1,11 +1,27 @@
 """Mistakes in the shape of the graph."""
 
-from handrail.compiler.draft import BoundRoute, Draft
-from handrail.compiler.language.conditions import ORDERINGS, Comparison, Condition, Expr, Literal, Logic
+from collections import deque
+from itertools import product
+from math import prod
+from typing import Any
+
+from handrail.compiler.draft import BoundRoute, Draft, Site
+from handrail.compiler.language.conditions import (
+    ORDERINGS,
+    Comparison,
+    Condition,
+    Expr,
+    Literal,
+    Logic,
+    paths_in,
+)
 from handrail.compiler.language.paths import Path
 from handrail.compiler.topology import Topology
+from handrail.compiler.types import Types
+from handrail.nodes.scope import UNKNOWN, Parts
 
 COMPARED_ROUTES = 50
+MOST_TRIALS = 20_000
 
 
 def check_hidden_routes(draft: Draft, topology: Topology) -> None:
@@ -15,7 +31,7 @@ def check_hidden_routes(draft: Draft, topology: Topology) -> None:
             nearby = routes[max(0, index - COMPARED_ROUTES) : index]
             if earlier := always or next((other for other in nearby if _covers(other, bound)), None):
                 _report_hidden(draft, source, bound, earlier)
-            elif bound.is_sound and bound.route.condition is None:
+            elif bound.is_sound and (bound.route.condition is None or bound.route.condition.text == "true"):
                 always = bound
 
 
@@ -23,7 +39,9 @@ def _report_hidden(draft: Draft, source: str, bound: BoundRoute, earlier: BoundR
     start = earlier.entry.node.span
     line = start.source.locate(start.start)[0] + 1
     hint = "the first route that matches wins: put the narrower one first"
-    if earlier.route.condition is None and bound.route.condition is None:
+    if set(earlier.route.targets) & draft.joins.keys():
+        hint = "a join takes each branch that arrives, whatever its condition; put this route before it"
+    elif earlier.route.condition is None and bound.route.condition is None:
         hint = "only the first match is taken; to start several nodes, write `to: [a, b]`"
     if bound.route.targets and bound.route.targets[0] in draft.joins:
         where = next(name for name in bound.entry.sources if name == source)
@@ -74,6 +92,64 @@ def _implies(given: Expr, wanted: Expr) -> bool:
     return str(given).split() == str(wanted).split()
 
 
+def check_dead_conditions(draft: Draft, topology: Topology) -> None:
+    """Try every combination of the enums and booleans that a node's routes read."""
+    if draft.report.has_errors:  # a mistake in a condition would show up here again
+        return
+    for source, routes in draft.routes.items():
+        conditions = [
+            (bound, c.root) for bound in routes if isinstance(c := bound.route.condition, Condition)
+        ]
+        choices = _choices(draft, source, [root for _, root in conditions])
+        if prod(map(len, choices.values())) * len(conditions) > MOST_TRIALS:
+            continue
+        worlds = [_World(zip(choices, values, strict=True)) for values in product(*choices.values())]
+        for bound, root in conditions:
+            if bound.entry.condition and all(root.value(world) is False for world in worlds):
+                hint = "it is never true, or earlier routes take every case in which it is"
+                draft.report.add(bound.entry.condition, "hidden-route", "this route is never taken", hint)
+            worlds = [world for world in worlds if root.value(world) is not True]
+
+
+class _World(dict[Parts, Any]):
+    def lookup(self, path: Parts) -> Any:
+        return self.get(path, UNKNOWN)
+
+
+def _choices(draft: Draft, source: str, roots: list[Expr]) -> dict[Parts, list[Any]]:
+    choices, types = {}, Types(draft)
+    for path in (path for root in roots for path in paths_in(root)):
+        schema = types.quietly(path, Site("route", (source,)))
+        if values := schema.get("enum") or (schema.get("type") == "boolean" and [True, False]):
+            # A value that is missing, or null, can still take a route.
+            is_certain = (
+                path.parts[0] in ("input", source)
+                and not types.of(path, Site("route", (source,))).is_optional
+            )
+            choices[path.parts] = [*values, *([] if is_certain else [None, UNKNOWN])]
+    return choices
+
+
+def check_rounds(draft: Draft, topology: Topology) -> None:
+    handlers = [rule.action for rule in draft.fallbacks if rule.action in draft.nodes]
+    rounds = dict.fromkeys([*draft.start, *handlers], 0)
+    queue = deque(rounds)
+    while queue:
+        name = queue.popleft()
+        for target in (target for bound in draft.routes.get(name, ()) for target in bound.route.targets):
+            if target not in rounds:
+                rounds[target] = rounds[name] + (target not in draft.joins)
+                (queue.appendleft if target in draft.joins else queue.append)(target)
+                if rounds[target] > draft.limits.max_rounds:
+                    message = (
+                        f"'{target}' is more than max_rounds ({draft.limits.max_rounds}) hand-overs away"
+                    )
+                    draft.report.add(
+                        draft.nodes[target].name, "unreachable", message, "raise max_rounds under `limits`"
+                    )
+                    return
+
+
 def check_reachable(draft: Draft, topology: Topology) -> None:
     lost = [name for name in topology.next if name not in topology.rank]
     # What only follows from an unreachable node is the same mistake.
@@ -111,7 +187,8 @@ def check_cycles(draft: Draft, topology: Topology) -> None:
                 return False
         return True
 
-    ending: set[str] = set()
+    exits = [rule for rule in draft.fallbacks if rule.when == "loop" and rule.action in draft.nodes]
+    ending = {name for name in draft.nodes if any(rule.covers(name, "loop") for rule in exits)}
     size = None
     while size != len(ending):
         size = len(ending)

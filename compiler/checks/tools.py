@@ -1,10 +1,12 @@
 """Rules that cannot work for their tool, and step arguments that do not fit."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from handrail.compiler.bind_nodes import model_of, step_shape
 from handrail.compiler.draft import Draft
+from handrail.compiler.language.paths import PATH
 from handrail.compiler.language.schema import AgentEntry, StepEntry, ToolEntry
 from handrail.compiler.language.source import Map, Seq, Text
 from handrail.compiler.language.templates import constant
@@ -160,7 +162,18 @@ def _check_value(draft: Draft, target: str, where: Where, value: Any, schema: An
             draft.report.add(
                 value, "bad-arguments", f"{target} takes {schema['type']} here", "pass a value of that type"
             )
-    elif schema and not (value and "{{" in value):
+    elif value and _lacks_braces(draft, value):
+        hint = f'write "{{{{ {value.strip("${}")} }}}}"; or, if you mean this very text, put it in quotes'
+        draft.report.add(value, "bad-template", f"'{value}' would be passed as text", hint)
+    elif value and "{{" in value:
+        if schema.get("type") in ("number", "integer", "boolean") and re.sub(r"\{\{.*?\}\}", "", value).strip(
+            "-.0123456789"
+        ):
+            hint = "a value keeps its type only when it stands alone"
+            draft.report.add(
+                value, "bad-arguments", f"this is text, but {target} takes {schema['type']} here", hint
+            )
+    elif schema:
         definitions: Schema = {key: root[key] for key in ("$defs", "definitions") if key in root}
         try:
             SchemaShape({"properties": {"value": written}, **definitions}).check(
@@ -179,6 +192,14 @@ def _check_value(draft: Draft, target: str, where: Where, value: Any, schema: An
                 f"this does not fit {target}: {problem}",
                 hint,
             )
+
+
+def _lacks_braces(draft: Draft, value: Text) -> bool:
+    path = value[2:-1] if value.startswith("${") else value if value.is_bare else ""
+    root, _, rest = path.partition(".")
+    is_node = root in draft.nodes and rest.startswith("result")
+    is_root = root in ("input", "item", "user", "calls") and bool(rest)
+    return bool(PATH.fullmatch(path)) and (is_node or is_root)
 
 
 def check_prices(draft: Draft, topology: Topology) -> None:

@@ -29,7 +29,7 @@ _TOKEN = re.compile(
     |(?P<string>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')
     |(?P<symbol>not\s+in\b|[=!]=(?!=)|<=|>=|<(?!>)|>|[()\[\],])
     |(?P<word>{PATH.pattern})
-    |(?P<stray>[=!]==|=[<>]|<>|&&|\|\||\{{\{{|\$\{{|[0-9][\w.]*|\S)""",
+    |(?P<stray>[=!]==|=[<>]|<>|&&|\|\||\{{\{{|\$\{{|-?[0-9][\w.]*|\S)""",
     re.VERBOSE,
 )
 _INSTEAD = {
@@ -98,7 +98,11 @@ class _Parser:
         if token.text in _INSTEAD:
             hint = f"write `{_INSTEAD[token.text]}`"
         elif token.text in _COMPARISONS and what == "an operator":
-            hint = "compare two values at a time, and join the comparisons with `and`"
+            return self._problem(
+                token, "comparisons cannot be chained", "compare two values at a time, with `and`"
+            )
+        elif token.kind == "word" and self._tokens[self._position - 1].kind == "word":
+            hint = f"text needs quotes; or else {hint}"
         elif token.text == "(" and self._position:
             hint = "len() is the only function"
         return self._problem(token, f"{what} is missing before '{token.text}'", hint)
@@ -194,6 +198,6 @@ def _explain_stray(stray: str) -> tuple[str, str]:
         return f"a condition takes no '{stray}'", "write the path by itself"
     if stray in "+-*/%":
         return "conditions have no arithmetic", "have a tool or an agent work the value out"
-    if stray[0].isdigit():
+    if stray.removeprefix("-")[0].isdigit():
         return f"'{stray}' is not a number", "write plain digits, or put text in quotes"
     return f"'{stray}' means nothing in a condition", "remove it, or put it inside quotes"

@@ -201,4 +201,5 @@ def json_schema() -> dict[str, Any]:
             {"type": "null"},
         ]
     schema["properties"] |= {plural: schema["properties"][section] for plural, section in PLURALS.items()}
+    schema["patternProperties"] = {r"^(x-|\$schema$)": {}}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "Handrail flow"}

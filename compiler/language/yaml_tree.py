@@ -110,7 +110,7 @@ class _Composer:
             hint = (
                 "if this is text that begins with `!`, put it in quotes; to negate a condition, write `not`"
             )
-            self._report.add(
+            raise Problem(
                 span, "needs-quotes", f"YAML reads '{event.tag}' as a tag, and flows have no tags", hint
             )
         if isinstance(event, yaml.ScalarEvent):
@@ -131,8 +131,10 @@ class _Composer:
         if depth > MAX_NESTING:
             raise _too_deep(span)
         if self._size > MAX_EXPANDED:
-            message = f"with its aliases written out, the file is larger than {MAX_EXPANDED} characters"
-            raise Problem(span, "too-large", message, "use fewer aliases, or split it into sub-flows")
+            message = (
+                f"counting each value and alias in full, the file is larger than {MAX_EXPANDED} characters"
+            )
+            raise Problem(span, "too-large", message, "split it into sub-flows")
 
     def _list(self, depth: int) -> Seq:
         items = Seq()
@@ -208,9 +210,20 @@ def _explain(source: Source, error: yaml.MarkedYAMLError) -> Problem:
                     f"inside {{}} or [], {special[0]} needs quotes",
                     f'write "{special[0]}"',
                 )
-    if wide := re.match(r"[\s-]*\w+(：)", line):
+    # A key without its colon runs on into the next line, which is where YAML notices.
+    for row in (number, max(0, number - 1)):
+        if colon := re.match(r"[\s-]*\w+(：|:(?![ /]|$))", source.lines[row]):
+            where = Span(source, *(source.line_starts[row] + end for end in colon.span(1)))
+            what = "is full-width" if colon[1] == "：" else "has no plain space after it"
+            return Problem(where, "yaml-syntax", f"this colon {what}", "write `:` and a space")
+    if line.startswith("```"):
         return Problem(
-            at(*wide.span(1)), "yaml-syntax", "this is a full-width colon", "write `:` and a space"
+            at(0, 3), "yaml-syntax", "this is a Markdown code fence", "remove it, and the one at the end"
+        )
+    if "flow" in context and line[column : column + 1] in ("[", "{") and "}" in line[column:]:
+        message = "inside {} or [], text with brackets in it needs quotes"
+        return Problem(
+            at(column, column + 1), "needs-quotes", message, "put the whole value in single quotes"
         )
     here = at(column, column + 1)
     if "mapping values are not allowed" in problem and ": " in line[:column]:
@@ -233,7 +246,7 @@ def _explain(source: Source, error: yaml.MarkedYAMLError) -> Problem:
             at(column, len(line)),
             "yaml-syntax",
             "this line is not `key: value`",
-            "a key needs a `:` and a space after it",
+            "a key needs `: `, and the text under a `|` is indented further than its key",
         )
     if "flow" in context and error.context_mark:
         start = error.context_mark.index

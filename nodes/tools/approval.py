@@ -5,7 +5,7 @@ from handrail.checkpointers.requests import EXPIRED, RequestRecord
 from handrail.core.data import to_json
 from handrail.core.risk import Risk
 from handrail.nodes.signals import Pause
-from handrail.nodes.tools.call import Call, Refusal
+from handrail.nodes.tools.call import DO_NOT_REPEAT, Call, Refusal
 
 _OBJECTED = {"reject": "rejected", "edit": "edited", EXPIRED: "left to expire"}
 
@@ -57,10 +57,10 @@ async def withdraw_if_open(call: Call) -> None:
 def _rejection(record: RequestRecord) -> Refusal:
     if record.decision != "reject":
         return Refusal(
-            "Nobody approved this call in time, so it was not run. Do not repeat it.", by_person=True
+            f"Nobody approved this call in time, so it was not run.{DO_NOT_REPEAT}", by_person=True
         )
     why = f" Their reason: {to_json(record.value)}." if record.value else ""
-    return Refusal(f"A person rejected this call, so it was not run.{why} Do not repeat it.", by_person=True)
+    return Refusal(f"A person rejected this call, so it was not run.{why}{DO_NOT_REPEAT}", by_person=True)
 
 
 def _reason(call: Call) -> str | None:

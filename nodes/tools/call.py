@@ -18,6 +18,14 @@ from handrail.nodes.scopes import RuleScope, VisitScope
 from handrail.nodes.shapes import Checked, Mismatch
 from handrail.nodes.tools.tool import Rules, Tool, failed
 
+CORRECT_IT = "; correct them and call it again."
+DO_NOT_REPEAT = " Do not repeat it."
+
+
+def without_advice(error: str) -> str:
+    """For a step, which has no model to take it."""
+    return error.removesuffix(CORRECT_IT).removesuffix(DO_NOT_REPEAT)
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -74,9 +82,7 @@ class Call:
             self.checked = self.tool.arguments.check(plain(arguments))
             self.digest = digest(self.tool.name, self.checked.plain)
         except Mismatch as mismatch:
-            self.problem = (
-                f"The arguments for {self.tool.name} are wrong ({mismatch}); correct them and call it again."
-            )
+            self.problem = f"The arguments for {self.tool.name} are wrong ({mismatch}){CORRECT_IT}"
 
     def pin(self, args: dict[str, Any], expected: str | None) -> bool:
         """Go back to arguments that were approved or begun, should defaults have come out differently."""

@@ -1,0 +1,4 @@
+flow: f
+agent:
+  - name:a
+    system: Be kind.
