@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PACKAGES := checkpointers cli compiler core evaluation nodes runtime
 
-.PHONY: demo test lint bench crash-test clean
+.PHONY: demo test lint bench crash-test chaos-test clean
 
 demo: $(VENV)/.installed
 	@$(BIN)/python flows/refund/demo.py
@@ -22,15 +22,19 @@ lint: $(VENV)/.installed
 bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/runs.py
 	$(BIN)/python benchmarks/compiling.py
+	$(BIN)/python benchmarks/long_threads.py
 
 crash-test: $(VENV)/.installed
 	HANDRAIL_FULL_CRASH_TEST=1 $(BIN)/pytest -n 2 -rP tests/test_crashes.py
+
+chaos-test: $(VENV)/.installed
+	HANDRAIL_FULL_CHAOS_TEST=1 $(BIN)/pytest -rP tests/test_workers.py -k chaos
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Handrail needs Python 3.11 or later: make PYTHON=python3.11")'
 	@echo "Setting up $(VENV); this takes a minute or two, once."
 	@$(PYTHON) -m venv $(VENV)
-	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[test,lint]'
+	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[workers,tracing,test,lint]'
 	@touch $@
 
 clean:

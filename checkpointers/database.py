@@ -6,7 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from handrail.core.errors import ConfigError, StorageError
+from handrail.core.errors import ConfigError, StorageError, needs_extra
 
 T = TypeVar("T")
 DEFAULT_URL = "sqlite:///.handrail/runs.db"
@@ -38,13 +38,20 @@ class Database(Protocol):
 
 def open_database(url: str | os.PathLike[str] | None, *, create: bool = True) -> Database:
     """Nothing is opened until the first transaction."""
+    url = os.fspath(url or os.environ.get("HANDRAIL_DB") or DEFAULT_URL)
+    if url.startswith(("postgresql://", "postgres://")):
+        with needs_extra("postgres", "PostgreSQL"):
+            from handrail.checkpointers.postgres import PostgresDatabase
+        return PostgresDatabase(url)
     from handrail.checkpointers.sqlite import SqliteDatabase
 
-    url = os.fspath(url or os.environ.get("HANDRAIL_DB") or DEFAULT_URL)
     path = url.removeprefix("sqlite:///")
     if "://" in path or path.startswith("sqlite:") or not path:
         # The rest of the URL may hold a password.
-        raise ConfigError(f"cannot use this '{url.partition(':')[0]}' database URL; write sqlite:///PATH")
+        scheme = url.partition(":")[0]
+        raise ConfigError(
+            f"cannot use this '{scheme}' database URL; write sqlite:///PATH or postgresql://..."
+        )
     return SqliteDatabase(None if path == ":memory:" else Path(path).expanduser().absolute(), create)
 
 
@@ -65,6 +72,6 @@ def migrate(tx: Transaction) -> None:
             f"this one knows up to version {len(scripts)}"
         )
     for version, script in enumerate(scripts[current:], current + 1):
-        for statement in script.split(";\n"):
+        for statement in filter(str.strip, script.split(";\n")):
             tx.execute(statement)
         tx.execute("INSERT INTO handrail_schema VALUES (?)", [version])

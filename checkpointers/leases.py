@@ -5,88 +5,141 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from handrail.checkpointers import requests, runs
+from handrail.checkpointers import audit, requests, runs
+from handrail.checkpointers.audit import AuditEvent
 from handrail.checkpointers.database import Database, Transaction
-from handrail.checkpointers.runs import LEASE_SECONDS, RunRecord
+from handrail.checkpointers.runs import RunRecord, lease_seconds
 from handrail.core.data import pack
-from handrail.core.errors import LeaseLostError
-from handrail.core.runs import FINAL, Request, Status
+from handrail.core.errors import HandrailError, LeaseLostError
+from handrail.core.runs import FINAL, Request, Status, check_transition
 
 T = TypeVar("T")
 
 
 class Lease:
-    """The owner changes `run.status` and `run.usage` in memory, and they ride along with its next write."""
+    """The run's status, usage and audit events change in memory, and ride along with the owner's next write."""
 
     def __init__(self, database: Database, run: RunRecord) -> None:
-        self.database, self.run = database, run
+        self.database, self.run, self.seconds = database, run, lease_seconds()
         self._since = time.monotonic()
+        self._events: list[AuditEvent] = []
 
     @property
     def worked(self) -> float:
         """Seconds that the run has spent under an owner, which leaves out waiting for people."""
         return self.run.worked + time.monotonic() - self._since
 
+    def audit(
+        self, kind: audit.Kind, actor: str, subject: str | None, outcome: str | None = None, **more: Any
+    ) -> None:
+        self._events.append(audit.event(self.run.key, kind, actor, subject, outcome, **more))
+
+    def become(self, status: Status, step: int | None = None) -> None:
+        if status != self.run.status:
+            check_transition(self.run.id, self.run.status, status)
+            self.run.status = status
+            self.audit("status", audit.SYSTEM, status.value, step=step)
+
     async def write(self, work: Callable[..., T], *args: Any) -> T:
-        return await self.database.write(self._fenced, work, args)
+        events, self._events = self._events, []
+        try:
+            return await self.database.write(self._fenced, self.run.status, events, work, args)
+        except HandrailError:
+            self._events[:0] = events
+            raise
 
-    def _fenced(self, tx: Transaction, work: Callable[..., T], args: tuple[Any, ...]) -> T:
-        self.renew(tx)
-        return work(tx, *args)
+    async def renew(self) -> None:
+        await self.write(lambda tx: None)
 
-    def renew(self, tx: Transaction) -> None:
+    async def leave_trail(self) -> None:
+        """What an owner did before it lost the run still belongs in the audit trail."""
+        events, self._events = [event for event in self._events if event.kind != "status"], []
+        await self.database.write(_append_if_kept, self.run.key, events)
+
+    def _fenced(
+        self,
+        tx: Transaction,
+        status: Status,
+        events: list[AuditEvent],
+        work: Callable[..., T],
+        args: tuple[Any, ...],
+    ) -> T:
         run, usage, now = self.run, self.run.usage, time.time()
         renewed = tx.execute(
             """UPDATE runs SET status = ?, lease_until = ?, updated_at = ?, worked = ?, model_calls = ?,
                 tool_calls = ?, input_tokens = ?, output_tokens = ?, cost = ? WHERE key = ? AND epoch = ?""",
             [
-                str(run.status), now + LEASE_SECONDS, now, self.worked, usage.model_calls,
+                str(status), now + self.seconds, now, self.worked, usage.model_calls,
                 usage.tool_calls, usage.input_tokens, usage.output_tokens, usage.cost, run.key, run.epoch,
             ],
         )  # fmt: skip
         if not renewed.rowcount:
             raise LeaseLostError(f"run {run.id} was cancelled, or taken over by another process")
+        audit.append(tx, run.key, events)
+        return work(tx, *args)
 
 
-def claim(tx: Transaction, key: str, force: bool) -> RunRecord | None:
+def _append_if_kept(tx: Transaction, key: str, events: list[AuditEvent]) -> None:
+    audit.append(tx, runs.get(tx, runs.lock(tx, key)).key, events)
+
+
+def claim(tx: Transaction, key: str, force: bool = False, retries: bool = True) -> RunRecord | None:
     """Become the owner, unless the run has ended or another owner's lease still holds."""
-    run = runs.get(tx, key)
-    if run.status in FINAL or (run.lease_until > time.time() and not force):
+    run, now = runs.get(tx, runs.lock(tx, key)), time.time()
+    has_failed = run.status == Status.FAILED_RETRYABLE
+    if run.status in FINAL or run.direct or (has_failed and not retries):
+        tx.execute("UPDATE runs SET due_at = NULL WHERE key = ?", [key])
         return None
-    resumptions = run.resumptions + (run.status == Status.FAILED_RETRYABLE)
-    claimed = tx.execute(
-        """UPDATE runs SET epoch = epoch + 1, lease_until = ?, status = ?, resumptions = ?, outcome = ?
-        WHERE key = ? AND epoch = ?""",
+    if run.lease_until > now and not force:
+        tx.execute("UPDATE runs SET due_at = lease_until WHERE key = ?", [key])
+        return None
+    claimed = replace(
+        run, epoch=run.epoch + 1, status=Status.PLANNING, resumptions=run.resumptions + has_failed
+    )
+    until = now + lease_seconds()
+    tx.execute(
+        """UPDATE runs SET epoch = ?, lease_until = ?, due_at = ?, status = ?, resumptions = ?, outcome = ?
+        WHERE key = ?""",
         [
-            time.time() + LEASE_SECONDS, str(Status.PLANNING), resumptions,
-            pack(run.outcome | {"error": None}), key, run.epoch,
+            claimed.epoch,
+            until,
+            until,
+            str(claimed.status),
+            claimed.resumptions,
+            pack(run.outcome | {"error": None}),
+            key,
         ],
-    )  # fmt: skip
-    if not claimed.rowcount:
-        return None
-    return replace(run, epoch=run.epoch + 1, status=Status.PLANNING, resumptions=resumptions)
+    )
+    audit.record(
+        tx, key, "status", audit.SYSTEM, claimed.status.value, "taken over" if run.lease_until else None
+    )
+    return claimed
 
 
-def release(tx: Transaction, key: str, status: Status, outcome: dict[str, Any]) -> list[Request]:
+def release(tx: Transaction, run: RunRecord, status: Status, outcome: dict[str, Any]) -> list[Request]:
     """Record where the run stopped and let go of it. Returns the requests that are left open."""
+    check_transition(run.id, run.status, status)
+    if status in FINAL:
+        requests.void_all(tx, run.key)
+    pending = [] if status in FINAL else requests.pending(tx, run.key)
+    expiries = [request.expires_at for request in pending if request.expires_at]
+    due_at = {Status.RECEIVED: time.time(), Status.WAITING_HUMAN: min(expiries, default=None)}.get(status)
     # The new epoch keeps a straggler of this owner, such as a heartbeat, from taking the lease back.
     tx.execute(
-        "UPDATE runs SET status = ?, outcome = ?, lease_until = 0, epoch = epoch + 1 WHERE key = ?",
-        [str(status), pack(outcome), key],
+        "UPDATE runs SET status = ?, outcome = ?, lease_until = 0, due_at = ?, epoch = epoch + 1 WHERE key = ?",
+        [str(status), pack(outcome), due_at, run.key],
     )
-    if status in FINAL:
-        requests.void_all(tx, key)
-        return []
-    return requests.pending(tx, key)
+    audit.record(tx, run.key, "status", audit.SYSTEM, status.value, payload=outcome.get("output"))
+    return pending
 
 
 def release_to_wait(
-    tx: Transaction, key: str, awaited: set[str], outcome: dict[str, Any]
+    tx: Transaction, run: RunRecord, awaited: set[str], outcome: dict[str, Any]
 ) -> list[Request] | None:
     """Like `release`, but keep the run and return None if an awaited request has just been answered."""
-    if not awaited <= {request.id for request in requests.pending(tx, key)}:
+    if not awaited <= {request.id for request in requests.pending(tx, run.key)}:
         return None
-    return release(tx, key, Status.WAITING_HUMAN, outcome)
+    return release(tx, run, Status.WAITING_HUMAN, outcome)
 
 
 def save_bindings(tx: Transaction, key: str, bindings: bytes) -> None:
@@ -95,7 +148,11 @@ def save_bindings(tx: Transaction, key: str, bindings: bytes) -> None:
 
 def enter_step(tx: Transaction, key: str, step: int) -> RunRecord:
     """For a run that `flow.graph` advances. Going back to an earlier step, or past its end, forks it."""
-    run = runs.get(tx, key)
+    run = runs.get(tx, runs.lock(tx, key))
+    if run.status == Status.CANCELLED:
+        raise LeaseLostError(f"run {run.id} was cancelled")
+    if run.status != Status.PLANNING:
+        audit.record(tx, key, "status", audit.SYSTEM, Status.PLANNING.value)
     tx.execute(
         """UPDATE runs SET forked = CASE WHEN ? < furthest_step OR ? = 1 THEN 1 ELSE forked END,
             furthest_step = CASE WHEN ? > furthest_step THEN ? ELSE furthest_step END,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from handrail.checkpointers import business_keys, requests
+from handrail.checkpointers import business_keys, due, requests, runs
 from handrail.checkpointers.database import Transaction
 from handrail.checkpointers.requests import RequestRecord
 from handrail.checkpointers.runs import RunRecord
@@ -181,6 +181,7 @@ def begin_again(tx: Transaction, write: Write) -> bool:
 def finish(tx: Transaction, write: Write, result: dict[str, Any]) -> None:
     """Needs no lease: what a write did is worth recording whoever owns the run by now."""
     place, success = [write.run_key, write.slot], int(result["success"])
+    runs.lock(tx, write.run_key)
     # Any attempt's success settles the write. An earlier attempt's failure says nothing of a later one.
     recorded = tx.execute(
         """UPDATE ledger SET state = ?, result = ?, ended_at = ? WHERE run_key = ? AND slot = ?
@@ -190,7 +191,8 @@ def finish(tx: Transaction, write: Write, result: dict[str, Any]) -> None:
     if not recorded:
         return
     latest = replace(write, attempt=recorded[0][0])
-    requests.void(tx, write.run_key, latest.attempt_slot, "the tool has reported its result")
+    if requests.void(tx, write.run_key, latest.attempt_slot, "the tool has reported its result"):
+        due.wake(tx, write.run_key)
     if not success and not _has_standing_parts(tx, write):
         business_keys.free(tx, write.once_keys, *place)
     if success and write.undoes:

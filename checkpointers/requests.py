@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from handrail.checkpointers import audit
 from handrail.checkpointers.database import Transaction
 from handrail.core.data import pack, unpack
 from handrail.core.errors import ConflictError, NotFoundError
+from handrail.core.identity import checked_id
 from handrail.core.runs import Request, RequestKind
 
 # How a request ends when no person answers it.
@@ -71,7 +73,7 @@ def open_once(tx: Transaction, new: RequestRecord) -> RequestRecord:
     """Open a request, or return the one that this place in the run has already made."""
     request = new.request
     detail = {name: getattr(request, name) for name in ("node", "reason", "tool", "args", "approvers")}
-    tx.execute(
+    opened = tx.execute(
         """INSERT INTO requests (id, run_key, slot, kind, subject, digest, detail, expires_at, created_at)
         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run_key, slot, kind) DO NOTHING""",
         [
@@ -79,6 +81,8 @@ def open_once(tx: Transaction, new: RequestRecord) -> RequestRecord:
             pack(detail | {"origin": new.origin, "proposed": new.proposed}), request.expires_at, time.time(),
         ],
     )  # fmt: skip
+    if opened.rowcount:
+        audit.record(tx, new.run_key, "request", request.node, request.id, request.kind, request.args)
     return at(tx, new.run_key, new.slot, request.kind) or new
 
 
@@ -90,7 +94,7 @@ def get(tx: Transaction, request_id: str, tenant: str | None = None) -> RequestR
     found = _select(
         tx,
         "id = ? AND EXISTS (SELECT 1 FROM runs WHERE key = run_key AND tenant = COALESCE(?, tenant))",
-        [request_id, tenant],
+        [request_id, None if tenant is None else checked_id("tenant", tenant)],
     )
     if not found:
         raise NotFoundError(f"there is no request '{request_id}'")
@@ -143,11 +147,12 @@ def decide(tx: Transaction, request_id: str, decision: str, value: Any, by: str)
     now = time.time()
     decided = tx.execute(
         """UPDATE requests SET decision = ?, value = ?, decided_by = ?, decided_at = ?
-        WHERE id = ? AND decision IS NULL AND (expires_at IS NULL OR expires_at > ?)""",
+        WHERE id = ? AND decision IS NULL AND (expires_at IS NULL OR expires_at > ?) RETURNING run_key""",
         [decision, pack(value), by, now, request_id, now],
-    )
-    if not decided.rowcount:
+    ).fetchall()
+    if not decided:
         raise already_closed(get(tx, request_id))
+    audit.record(tx, decided[0][0], "decision", by, request_id, decision, value)
 
 
 def already_closed(record: RequestRecord) -> ConflictError:
@@ -160,19 +165,23 @@ def already_closed(record: RequestRecord) -> ConflictError:
     )
 
 
-def _close(tx: Transaction, decision: str, why: str | None, where: str, parameters: Sequence[Any]) -> None:
-    tx.execute(
-        f"UPDATE requests SET decision = ?, decided_by = ?, decided_at = ? WHERE decision IS NULL AND {where}",
+def _close(tx: Transaction, decision: str, why: str | None, where: str, parameters: Sequence[Any]) -> int:
+    closed = tx.execute(
+        f"""UPDATE requests SET decision = ?, decided_by = ?, decided_at = ? WHERE decision IS NULL AND {where}
+        RETURNING run_key, id""",
         [decision, why, time.time(), *parameters],
-    )
+    ).fetchall()
+    for run_key, request_id in closed:
+        audit.record(tx, run_key, "decision", audit.SYSTEM, request_id, decision)
+    return len(closed)
 
 
 def expire(tx: Transaction, run_key: str) -> None:
     _close(tx, EXPIRED, None, "run_key = ? AND expires_at <= ?", [run_key, time.time()])
 
 
-def void(tx: Transaction, run_key: str, slot: str, why: str) -> None:
-    _close(tx, VOID, why, "run_key = ? AND slot = ?", [run_key, slot])
+def void(tx: Transaction, run_key: str, slot: str, why: str) -> int:
+    return _close(tx, VOID, why, "run_key = ? AND slot = ?", [run_key, slot])
 
 
 def void_under(tx: Transaction, run_key: str, path: str, why: str) -> None:

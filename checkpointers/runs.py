@@ -1,20 +1,29 @@
 """The rows of runs, threads and the flow texts that they started with."""
 
+import os
 import secrets
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from handrail.checkpointers import requests
+from handrail.checkpointers import audit, requests
 from handrail.checkpointers.database import Transaction
 from handrail.core.data import digest, pack, unpack
-from handrail.core.errors import ConflictError, NotFoundError
-from handrail.core.identity import Identity
-from handrail.core.runs import FINAL, Run, Status, Usage
+from handrail.core.errors import ConfigError, ConflictError, NotFoundError
+from handrail.core.identity import Identity, checked_id
+from handrail.core.runs import FINAL, Run, Status, Usage, check_transition
 
-LEASE_SECONDS = 30
-REMEMBERED_RUNS = 50
+REMEMBERED_RUNS = 200
+DIRECT_THREAD = "graph:"
+ENDED = "('completed', 'failed_final', 'cancelled')"
+
+
+def lease_seconds() -> float:
+    text = os.environ.get("HANDRAIL_LEASE_SECONDS") or "30"
+    if not text.isdecimal() or not int(text):
+        raise ConfigError("HANDRAIL_LEASE_SECONDS must be a whole number of seconds, at least 1")
+    return int(text)
 
 
 @dataclass(frozen=True)
@@ -78,21 +87,23 @@ def _record(row: Any) -> RunRecord:
 
 
 def create(tx: Transaction, run: RunRecord, flow: FlowText) -> RunRecord | None:
-    """Insert a run, leased to the caller. If the same run was started before, return that instead."""
-    identity = run.identity
+    """Insert a run with its lease, if it has one. If the same run was started before, return that instead."""
+    identity, due_at = run.identity, None if run.direct else max(run.lease_until, run.created_at)
     tx.execute("INSERT INTO flows VALUES (?, ?) ON CONFLICT DO NOTHING", [flow.digest, flow.packed])
     inserted = tx.execute(
         """INSERT INTO runs (key, tenant, id, user_id, thread, flow_name, flow_digest, grants, input, direct,
-            status, epoch, lease_until, created_at, updated_at)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, tenant) DO NOTHING""",
+            status, epoch, lease_until, due_at, created_at, updated_at)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, tenant) DO NOTHING""",
         [
             run.key, identity.tenant, run.id, identity.user, run.thread, run.flow_name, flow.digest,
             pack([sorted(identity.permissions), identity.claims]), pack(run.input), int(run.direct),
-            str(run.status), run.epoch, time.time() + LEASE_SECONDS, run.created_at, run.created_at,
+            str(run.status), run.epoch, run.lease_until, due_at, run.created_at, run.created_at,
         ],
     )  # fmt: skip
     if not inserted.rowcount:
-        return _same_run(find(tx, run.id, identity.tenant), run)
+        existing = _same_run(find(tx, run.id, identity.tenant), run)
+        return None if existing.key == run.key else existing  # our own, if a commit's answer was lost
+    audit.record(tx, run.key, "status", identity.user, Status.RECEIVED.value, payload=run.input)
     if run.thread is not None:
         _take_thread(tx, run)
     return None
@@ -121,7 +132,7 @@ def _take_thread(tx: Transaction, run: RunRecord) -> None:
         return
     if user != run.identity.user:
         raise ConflictError(f"the thread '{run.thread}' belongs to another user")
-    latest = get(tx, latest_key)
+    latest = get(tx, lock(tx, latest_key))
     if latest.status not in FINAL:
         # LangGraph drops a paused run when its thread gets new input, so its row must follow.
         if latest.status != Status.FAILED_RETRYABLE and not (latest.direct and run.direct):
@@ -138,22 +149,28 @@ def _take_thread(tx: Transaction, run: RunRecord) -> None:
     )
 
 
-def close(tx: Transaction, run: RunRecord, status: Status) -> None:
-    """End a run from outside. The new epoch stops its owner at the owner's next write."""
+def close(tx: Transaction, run: RunRecord, status: Status, by: str = audit.SYSTEM) -> None:
+    """End a locked run from outside. The new epoch stops its owner at the owner's next write."""
+    check_transition(run.id, run.status, status)
+    audit.record(tx, run.key, "status", by, status.value)
     tx.execute(
-        "UPDATE runs SET status = ?, epoch = epoch + 1, lease_until = 0, updated_at = ? WHERE key = ?",
+        "UPDATE runs SET status = ?, epoch = epoch + 1, lease_until = 0, due_at = NULL, updated_at = ? WHERE key = ?",
         [str(status), time.time(), run.key],
     )
     requests.void_all(tx, run.key)
 
 
-def cancel(tx: Transaction, run_id: str, tenant: str | None) -> Run:
-    run = find(tx, run_id, tenant)
-    if run.status not in FINAL:
-        close(tx, run, Status.CANCELLED)
-    elif run.status != Status.CANCELLED:
-        raise ConflictError(f"run {run.id} has already ended as {run.status}")
+def cancel(tx: Transaction, run_id: str, tenant: str | None, by: str) -> Run:
+    run = get(tx, lock(tx, find(tx, run_id, tenant).key))
+    if run.status != Status.CANCELLED:
+        close(tx, run, Status.CANCELLED, by)
     return view(tx, run.key)
+
+
+def lock(tx: Transaction, key: str) -> str:
+    """Keep other transactions off the run until this one ends. Taken before any of its other rows."""
+    tx.execute("UPDATE runs SET epoch = epoch WHERE key = ?", [key])
+    return key
 
 
 def get(tx: Transaction, key: str) -> RunRecord:
@@ -168,7 +185,9 @@ def find(tx: Transaction, run_id: str, tenant: str | None) -> RunRecord:
     if tenant is None:
         rows = tx.execute(f"{_SELECT} WHERE id = ? LIMIT 2", [run_id]).fetchall()
     else:
-        rows = tx.execute(f"{_SELECT} WHERE id = ? AND tenant = ?", [run_id, tenant]).fetchall()
+        rows = tx.execute(
+            f"{_SELECT} WHERE id = ? AND tenant = ?", [run_id, checked_id("tenant", tenant)]
+        ).fetchall()
     if not rows:
         raise NotFoundError(f"there is no run '{run_id}'")
     if len(rows) > 1:
@@ -176,19 +195,41 @@ def find(tx: Transaction, run_id: str, tenant: str | None) -> RunRecord:
     return _record(rows[0])
 
 
-def latest(tx: Transaction, tenant: str | None, status: Status | None, limit: int) -> list[RunRecord]:
-    filters = {column: str(value) for column, value in [("tenant", tenant), ("status", status)] if value}
-    where = " AND ".join(f"{column} = ?" for column in filters) or "1 = 1"
+@dataclass(frozen=True)
+class Filter:
+    tenant: str | None = None
+    user_id: str | None = None
+    flow_name: str | None = None
+    thread: str | None = None
+    status: str | None = None
+    since: float = 0
+
+    def sql(self) -> tuple[str, list[Any]]:
+        given = {
+            name: checked_id(name, str(value))
+            for name, value in vars(self).items()
+            if name != "since" and value is not None
+        }
+        return " AND ".join([*(f"{name} = ?" for name in given), "created_at >= ?"]), [
+            *given.values(),
+            self.since,
+        ]
+
+
+def latest(tx: Transaction, which: Filter, limit: int) -> list[RunRecord]:
+    where, parameters = which.sql()
     query = f"{_SELECT} WHERE {where} ORDER BY created_at DESC LIMIT ?"
-    return [_record(row) for row in tx.execute(query, [*filters.values(), limit]).fetchall()]
+    return [_record(row) for row in tx.execute(query, [*parameters, limit]).fetchall()]
 
 
-def earlier_in_thread(tx: Transaction, run: RunRecord) -> list[RunRecord]:
+def earlier_in_thread(tx: Transaction, run: RunRecord) -> list[str]:
+    """Their keys, newest first."""
     rows = tx.execute(
-        f"{_SELECT} WHERE tenant = ? AND thread = ? AND created_at < ? ORDER BY created_at DESC LIMIT ?",
-        [run.identity.tenant, run.thread, run.created_at, REMEMBERED_RUNS],
-    ).fetchall()
-    return [_record(row) for row in reversed(rows)]
+        f"""SELECT key FROM runs WHERE tenant = ? AND thread = ? AND user_id = ? AND key <> ? AND status IN {ENDED}
+        ORDER BY created_at DESC LIMIT ?""",
+        [run.identity.tenant, run.thread, run.identity.user, run.key, REMEMBERED_RUNS],
+    )
+    return [key for (key,) in rows.fetchall()]
 
 
 def flow_text(tx: Transaction, flow_digest: str) -> FlowText:

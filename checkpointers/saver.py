@@ -1,6 +1,7 @@
 """LangGraph's checkpointer interface over our tables."""
 
 import threading
+import zlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -25,7 +26,17 @@ from handrail.core.data import pack, unpack
 from handrail.core.loops import iterate_sync, run_sync
 
 SESSION_KEY = "__handrail_session"
-PLAIN = "plain"
+PLAIN = "json+deflate"
+_WINDOW_BITS = -12
+# What most checkpoints repeat. This is part of the stored format: other phrases need another encoding's name.
+_PHRASES = (
+    b'{"__start__":{"log":[{"kind":"visit","visit":"","after":[""],"route":""}],"active":{"":{"at":".approval",'
+    b'"sent_by":".tools"}},{"kind":"result","result":{"kind":"call","id":"call_","tool":"","args":{"result":'
+    b'{"success":true,"data":{},"error":null}},{"kind":"model","message":{"role":"assistant","content":null,'
+    b'"tool_calls":[{"id":"call_","type":"function","function":{"name":"final_answer","arguments":"{\\"}}]},'
+    b'"signature":"[[{"v":4,"ts":"20+00:00","updated_channels":["active","branch:to:","log"]},{"active":{"'
+    b'":null},{"log":[],[],[]]],{"source":"loop","step":,"parents":{}}]'
+)
 
 
 @dataclass
@@ -119,6 +130,11 @@ class SqlSaver(BaseCheckpointSaver[int]):
         session.has_writes = True
         await self._write(session, checkpoints.insert_writes, rows)
 
+    async def values(self, thread_id: str) -> dict[str, Any]:
+        """The thread's latest state, without becoming the base of its next checkpoint."""
+        found = await self._load(thread_id, "", None)
+        return found.checkpoint["channel_values"] if found else {}
+
     async def adelete_thread(self, thread_id: str) -> None:
         with self._sessions_lock:
             self._sessions.clear()
@@ -184,11 +200,16 @@ class SqlSaver(BaseCheckpointSaver[int]):
             return second(value)
 
     def _decode(self, encoding: str, body: bytes) -> Any:
-        return unpack(body) if encoding == PLAIN else self.serde.loads_typed((encoding, body))
+        return from_plain(body) if encoding == PLAIN else self.serde.loads_typed((encoding, body))
 
 
 def _as_plain(value: Any) -> tuple[str, bytes]:
-    return PLAIN, pack(value)
+    packer = zlib.compressobj(1, wbits=_WINDOW_BITS, memLevel=4, zdict=_PHRASES)
+    return PLAIN, packer.compress(pack(value)) + packer.flush()
+
+
+def from_plain(body: bytes) -> Any:
+    return unpack(zlib.decompressobj(_WINDOW_BITS, zdict=_PHRASES).decompress(body))
 
 
 def _place(config: RunnableConfig) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 import typer
 
-from handrail.cli import authoring, history, running
+from handrail.cli import authoring, history, running, upkeep
 
 app = typer.Typer(
     help="Check, run and inspect YAML agent flows.",
@@ -19,9 +19,15 @@ for command in (
     running.run,
     running.decide,
     running.resume,
-    history.cancel,
+    running.chat,
+    running.worker,
+    upkeep.cancel,
     history.show,
     history.runs,
+    history.stats,
+    upkeep.memory,
+    upkeep.prune,
+    upkeep.erase,
     authoring.tools,
     authoring.graph,
     authoring.explain,

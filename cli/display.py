@@ -50,7 +50,8 @@ def status_text(status: Status) -> Text:
 def describe_request(request: Request) -> Text:
     """The arguments are never shortened: a person must see all that they approve."""
     text = Text.assemble(
-        (f"{request.kind.replace('_', ' ')} at {request.node}", "bold yellow"), f": {lines(request.reason)}"
+        (f"{request.kind.replace('_', ' ')} at {request.node}", "bold yellow"),
+        f": {lines(request.reason.removeprefix(f'{request.node}: '))}",
     )
     if request.tool and request.kind != "question":
         text.append(
@@ -62,7 +63,8 @@ def describe_request(request: Request) -> Text:
 
 
 def print_next_steps(run: Run, db: str | None, out: Console) -> None:
-    suffix = f" --db {shlex.quote(db)}" if db else ""
+    # A PostgreSQL URL may hold a password.
+    suffix = f" --db {'URL' if db.startswith('postgres') else shlex.quote(db)}" if db else ""
     for request in run.pending:
         out.print(describe_request(request), soft_wrap=True)
         out.print(f"  handrail decide {request.id} {'|'.join(request.decisions)}{suffix}", soft_wrap=True)

@@ -1,17 +1,29 @@
 """Options that several commands share, and how their values are read."""
 
+import getpass
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from handrail.checkpointers.database import Database, open_database
+from handrail.cli.reporting import reported
+from handrail.core import durations
 from handrail.core.data import from_json
 from handrail.core.errors import InputError
+from handrail.core.identity import ANONYMOUS, checked_id
 
 FlowFile = Annotated[str, Argument(metavar="FLOW", help="The flow's YAML file.")]
 RunId = Annotated[str, Argument(metavar="RUN_ID")]
 Db = Annotated[
     str | None,
-    Option("--db", metavar="URL", help="sqlite:///PATH. Default: HANDRAIL_DB, or .handrail/runs.db."),
+    Option(
+        "--db",
+        metavar="URL",
+        help="sqlite:///PATH or postgresql://... Default: HANDRAIL_DB, or .handrail/runs.db.",
+    ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Tenant = Annotated[str | None, Option("--tenant", metavar="TENANT", help="Act within this tenant.")]
@@ -26,6 +38,39 @@ MovedFlow = Annotated[
     str | None, Option("--flow", metavar="FILE", help="Where the run's flow is now, if it has moved.")
 ]
 Connect = Annotated[bool, Option("--connect", help="Also ask the flow's MCP servers for their tools.")]
+
+
+By = Annotated[str | None, Option("--by", metavar="NAME", help="Who you are. Default: your login name.")]
+User = Annotated[str | None, Option("--user", metavar="USER", help="Act for, or look at, this user.")]
+Claims = Annotated[
+    list[str] | None, Option("--claim", metavar="NAME=VALUE", help="A claim, as text or JSON. Repeatable.")
+]
+Thread = Annotated[str | None, Option("--thread", metavar="ID", help="The conversation to add to.")]
+FlowName = Annotated[str | None, Option("--flow", metavar="NAME", help="Only this flow's runs.")]
+Since = Annotated[
+    str | None, Option("--since", metavar="DURATION", help="Only runs begun in the last 24h, say.")
+]
+
+
+@contextmanager
+def database_at(url: str | None, as_json: bool) -> Iterator[Database]:
+    with reported(as_json), closing(open_database(url, create=False)) as database:
+        yield database
+
+
+def time_ago(duration: str | None) -> float:
+    if duration is None:
+        return 0
+    # Here a bare number is too easily meant as days.
+    if not duration[-1:].isalpha() or (seconds := durations.seconds_in(duration)) is None:
+        raise InputError(f"'{duration}' is not a duration; {durations.HINT}")
+    return time.time() - seconds
+
+
+def own_name(given: str | None) -> str:
+    with suppress(OSError, KeyError):  # a container's user may have no name
+        return checked_id("name", getpass.getuser() if given is None else given)
+    return ANONYMOUS
 
 
 def json_value(text: str, what: str) -> Any:

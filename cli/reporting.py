@@ -20,7 +20,7 @@ FAILED, WRONG_CALL, WAITING = 1, 2, 3
 
 
 def exit_status(run: Run) -> int:
-    return {Status.COMPLETED: 0, Status.WAITING_HUMAN: WAITING}.get(run.status, FAILED)
+    return {Status.COMPLETED: 0, Status.RECEIVED: 0, Status.WAITING_HUMAN: WAITING}.get(run.status, FAILED)
 
 
 def print_json(value: Any) -> None:
@@ -65,10 +65,12 @@ class _OneLine(logging.Handler):
         print(printable(line), file=sys.stderr)
 
 
-def set_up_logging() -> None:
+def set_up_logging(level: int = logging.WARNING) -> None:
     if os.environ.get("HANDRAIL_DEBUG"):
         logging.basicConfig()
         logging.getLogger("handrail").setLevel(logging.DEBUG)
     else:
         logging.basicConfig(handlers=[_OneLine()])
-        logging.getLogger("mcp").setLevel(logging.CRITICAL)  # a lost connection is reported in our words
+        logging.getLogger("handrail").setLevel(level)
+        for library in ("mcp", "psycopg"):  # a lost connection is reported in our words
+            logging.getLogger(library).setLevel(logging.CRITICAL)

@@ -1,6 +1,10 @@
-"""The commands that advance a run: `run`, `decide` and `resume`."""
+"""The commands that advance runs: `run`, `chat`, `worker`, `decide` and `resume`."""
 
+import logging
+import secrets
+import signal
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import closing, redirect_stdout
 from pathlib import Path
@@ -10,6 +14,8 @@ from typer import Argument, Option
 
 from handrail.cli.options import (
     AsJson,
+    By,
+    Claims,
     Db,
     FlowFile,
     MovedFlow,
@@ -17,10 +23,12 @@ from handrail.cli.options import (
     Permissions,
     RunId,
     Tenant,
+    Thread,
+    User,
     json_or_text,
     json_value,
 )
-from handrail.cli.reporting import reported
+from handrail.cli.reporting import reported, set_up_logging
 from handrail.core.errors import FlowError, InputError, cannot_go_on
 from handrail.core.identity import DEFAULT_TENANT, checked_id
 
@@ -40,43 +48,95 @@ def run(
     run_id: Annotated[
         str | None, Option(metavar="ID", help="Your own id. Starting it again returns the same run.")
     ] = None,
-    thread: Annotated[
-        str | None, Option(metavar="ID", help="The conversation that this run belongs to.")
-    ] = None,
+    thread: Thread = None,
     tenant: Tenant = None,
-    user: Annotated[str | None, Option("--user", metavar="USER", help="Whom the run acts for.")] = None,
+    user: User = None,
     permission: Permissions = None,
-    claim: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="A claim, as text or JSON. Repeatable.")
-    ] = None,
+    claim: Claims = None,
+    submit: Annotated[bool, Option("--submit", help="Leave it to a worker, and return at once.")] = False,
     db: Db = None,
     as_json: AsJson = False,
     no_input: NoInput = False,
 ) -> None:
     """Run a flow until it ends or needs a person."""
-    from handrail.compiler.passes import compile_plan
-
     with reported(as_json):
-        with redirect_stdout(sys.stderr):
-            compiled = compile_plan(flow)
-        for warning in compiled.warnings:
-            print(warning, file=sys.stderr)
+        compiled = _compiled(flow)
         text = sys.stdin.read().removesuffix("\n") if message == "-" else message
         given = json_value(text, "this flow declares its input, so INPUT") if compiled.plan.input else text
-        who: dict[str, Any] = {
-            "tenant": tenant,
-            "user": user,
-            "permissions": permission or (),
-            "claims": dict(map(_claim, claim or ())),
-        }
+        start: dict[str, Any] = _start(tenant, user, permission, claim) | {"run_id": run_id, "thread": thread}
         from handrail.cli.session import Session
 
         Session(db, as_json, no_input, tenant or DEFAULT_TENANT, user, permission).drive(
             compiled,
-            lambda ready, progress: ready.invoke(
-                given, run_id=run_id, thread=thread, on_event=progress, **who
+            lambda ready, progress: (
+                ready.submit(given, **start) if submit else ready.invoke(given, on_event=progress, **start)
             ),
         )
+
+
+def chat(
+    flow: FlowFile,
+    thread: Thread = None,
+    tenant: Tenant = None,
+    user: User = None,
+    permission: Permissions = None,
+    claim: Claims = None,
+    db: Db = None,
+) -> None:
+    """Hold a conversation: each line is a run on one thread. Ctrl-D ends it."""
+    with reported():
+        compiled = _compiled(flow)
+        if compiled.plan.input:
+            raise InputError("chat is for flows that take text; this one declares `input`, so use `run`")
+        start = _start(tenant, user, permission, claim) | {"thread": thread or f"chat_{secrets.token_hex(6)}"}
+        from handrail.cli.session import Session
+
+        Session(db, False, False, tenant or DEFAULT_TENANT, user, permission).chat(compiled, start)
+
+
+def worker(
+    flow: FlowFile,
+    concurrency: Annotated[int, Option(min=1, metavar="N", help="Runs at once in each worker.")] = 20,
+    per_tenant: Annotated[
+        int | None, Option(min=1, metavar="N", help="One tenant's runs at once, over all workers.")
+    ] = None,
+    grace: Annotated[
+        int, Option(min=0, metavar="SECONDS", help="How long runs may go on after SIGTERM.")
+    ] = 20,
+    db: Db = None,
+) -> None:
+    """Advance a flow's submitted runs, and take over those of dead processes."""
+    stopping = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    set_up_logging(logging.INFO)
+    with reported():
+        compiled = _compiled(flow)
+        from handrail.runtime.flow import Flow
+
+        with Flow(compiled, db) as ready:
+            ready.work(stopping, concurrency=concurrency, per_tenant=per_tenant, grace=grace)
+
+
+def _compiled(flow: str) -> "Compiled":
+    from handrail.compiler.passes import compile_plan
+
+    with redirect_stdout(sys.stderr):
+        compiled = compile_plan(flow)
+    for warning in compiled.warnings:
+        print(warning, file=sys.stderr)
+    return compiled
+
+
+def _start(
+    tenant: str | None, user: str | None, permissions: list[str] | None, claims: list[str] | None
+) -> dict[str, Any]:
+    return {
+        "tenant": tenant,
+        "user": user,
+        "permissions": permissions or (),
+        "claims": dict(map(_claim, claims or ())),
+    }
 
 
 def decide(
@@ -87,7 +147,7 @@ def decide(
     value: Annotated[
         str | None, Option(metavar="JSON", help="Changed arguments, a reason, an answer or a result.")
     ] = None,
-    by: Annotated[str | None, Option(metavar="NAME", help="Who decides. Default: your login name.")] = None,
+    by: By = None,
     permission: Permissions = None,
     tenant: Tenant = None,
     flow: MovedFlow = None,
@@ -144,6 +204,7 @@ def _flow_of(find: Callable[[Any], "RunRecord"], db: str | None, moved_to: str |
     from handrail.checkpointers import runs
     from handrail.checkpointers.database import open_database
     from handrail.compiler.passes import compile_plan
+    from handrail.compiler.secrets import restore
 
     with closing(open_database(db, create=False)) as database:
         record = database.read_now(find)
@@ -152,6 +213,8 @@ def _flow_of(find: Callable[[Any], "RunRecord"], db: str | None, moved_to: str |
         with redirect_stdout(sys.stderr):
             if moved_to or Path(text.path).is_file():
                 return compile_plan(moved_to or text.path)
-            return compile_plan(text.path, stored=text.texts)
+            return compile_plan(
+                text.path, stored={name: restore(each, {}) for name, each in text.texts.items()}
+            )
     except FlowError as error:
         raise cannot_go_on(record.id, error) from None

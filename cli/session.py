@@ -1,23 +1,24 @@
 """Advancing a run for the person at the terminal, and asking them on the spot when it waits."""
 
-import getpass
+import os
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 import typer
 from rich.prompt import Prompt
 
 from handrail.cli.display import console, describe_request, print_run
-from handrail.cli.options import json_or_text
+from handrail.cli.options import json_or_text, own_name
 from handrail.cli.progress import Progress
 from handrail.cli.reporting import exit_status, lines, print_json, set_up_logging
 from handrail.compiler.passes import Compiled
 from handrail.core.errors import ConflictError, InputError, PermissionDeniedError
-from handrail.core.runs import Request, Run
+from handrail.core.runs import Request, Run, Status
 from handrail.runtime.flow import Flow
 
 _VALUE_PROMPTS = {
@@ -38,29 +39,47 @@ class Session:
     permissions: list[str] | None = None
 
     def drive(self, compiled: Compiled, begin: Callable[[Flow, Progress], Run]) -> NoReturn:
-        set_up_logging()
-        # As on Ctrl-C: a write under way is waited for, and the run is left ready to resume.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
         can_ask = sys.stdin.isatty() and sys.stderr.isatty() and not (self.as_json or self.no_input)
-        # What a tool prints must not get into the result.
-        with redirect_stdout(sys.stderr), Flow(compiled, self.db) as flow:
-            with Progress() as progress:
-                run = begin(flow, progress)
-            while run.pending and can_ask and (answered := self._ask(flow, run)):
-                run = answered
+        with self._open(compiled) as flow:
+            run = self._see_through(flow, begin, can_ask)
         if self.as_json:
             print_json(run.as_data())
         else:
             print_run(run, self.db)
         raise typer.Exit(exit_status(run))
 
+    def chat(self, compiled: Compiled, start: dict[str, Any]) -> None:
+        err = console(stderr=True)
+        err.print(f"On the thread {start['thread']}; --thread comes back to it.", style="dim")
+        with self._open(compiled) as flow, suppress(EOFError):
+            while True:
+                if message := err.input("> ").strip():
+                    begin = partial(_send, message, start)
+                    run = self._see_through(flow, begin, can_ask=sys.stdin.isatty())
+                    print_run(run, self.db)
+                    sys.stdout.flush()
+                    if (
+                        run.status == Status.WAITING_HUMAN
+                    ):  # the thread takes nothing more until it is answered
+                        raise typer.Exit(exit_status(run))
+
+    def _open(self, compiled: Compiled) -> Flow:
+        set_up_logging()
+        # As on Ctrl-C: a write under way is waited for, and the run is left ready to resume.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        return Flow(compiled, self.db)
+
+    def _see_through(self, flow: Flow, begin: Callable[[Flow, Progress], Run], can_ask: bool) -> Run:
+        with _output_to_stderr():
+            with Progress() as progress:
+                run = begin(flow, progress)
+            while run.pending and can_ask and (answered := self._ask(flow, run)):
+                run = answered
+        return run
+
     def decide(self, flow: Flow, progress: Progress, request_id: str, decision: str, value: Any) -> Run:
-        name = self.name
-        with suppress(OSError, KeyError):  # a container's user may have no name
-            name = name or getpass.getuser()
-        return flow.decide(
-            request_id, decision, value, by=name, permissions=self.permissions or (), on_event=progress
-        )
+        by, permissions = own_name(self.name), self.permissions or ()
+        return flow.decide(request_id, decision, value, by=by, permissions=permissions, on_event=progress)
 
     def _ask(self, flow: Flow, waiting: Run) -> Run | None:
         """None if the person leaves it for later."""
@@ -78,6 +97,27 @@ class Session:
                 if isinstance(error, ConflictError):
                     return flow.get(waiting.run_id, tenant=self.tenant)
         return None
+
+
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """What a tool or its child process prints must not get into the result."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except KeyboardInterrupt:
+        print("\nStopped. `handrail resume RUN_ID` goes on with the run.", file=sys.stderr)
+        raise
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _send(message: str, start: dict[str, Any], flow: Flow, progress: Progress) -> Run:
+    return flow.invoke(message, on_event=progress, **start)
 
 
 def _choose(request: Request) -> tuple[str, str] | None:

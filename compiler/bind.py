@@ -78,6 +78,7 @@ def make_plan(draft: Draft, makers: dict[str, Maker], topology: Topology) -> Pla
         servers=tuple(draft.servers.values()),
         groups=groups,
         guarded=frozenset(draft.guarded),
+        remembers=flow.has("memory"),
         sub_flows=tuple(dict.fromkeys(draft.sub_flows)),
     )
     for name, make in makers.items():

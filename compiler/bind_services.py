@@ -13,7 +13,6 @@ from handrail.nodes.plan import Limits, ModelPlan
 from handrail.nodes.tools.servers import Server
 
 _RESERVED_PARAMS = ("model", "messages", "tools", "stream", "stream_options", "n")
-REAL_KEY_LENGTH = 20
 
 
 def bind_limits(draft: Draft, inherited: Limits | None) -> None:
@@ -58,16 +57,9 @@ def bind_models(draft: Draft, inherited: dict[str, ModelPlan]) -> None:
     for entry in entries.values():
         _check_settings(draft, [entry.id, entry.base_url, entry.api_key])
         _check_url(draft, entry.base_url)
-        if entry.api_key and len(entry.api_key) >= REAL_KEY_LENGTH and "$" not in entry.api_key:
-            _warn_of_secret(draft, entry.node.key("api_key"))
         for name in entry.params or ():
             if name in _RESERVED_PARAMS:
                 draft.report.add(name, "bad-value", f"Handrail sets '{name}' itself", "remove it")
-
-
-def _warn_of_secret(draft: Draft, key: Text) -> None:
-    message = "this key is written in the flow, whose text is stored with every run"
-    draft.report.add(key, "literal-key", message, "write ${NAME}, and set that environment variable")
 
 
 def bind_servers(draft: Draft) -> None:

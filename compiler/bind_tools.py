@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from handrail.compiler.draft import Draft
+from handrail.compiler.language.conditions import Condition, Not
 from handrail.compiler.language.schema import ToolEntry
 from handrail.compiler.language.source import Text, typed
 from handrail.compiler.tool_entries import Declared, gather
@@ -13,7 +14,7 @@ from handrail.core.risk import Risk
 from handrail.core.text import listing, suggest
 from handrail.nodes.plan import Plan
 from handrail.nodes.shapes import SchemaShape, Shape
-from handrail.nodes.tools.builtin import ASK_HUMAN
+from handrail.nodes.tools.builtin import ASK_HUMAN, PROPOSE_MEMORY, memory_tool
 from handrail.nodes.tools.local import is_langchain_tool, local_tool
 from handrail.nodes.tools.registry import RemoteTool
 from handrail.nodes.tools.tool import Rules, Tool, logical_name
@@ -56,7 +57,18 @@ def bind_tools(draft: Draft, given: Sequence[Any]) -> None:
         else:
             registry.tools[name] = tool
     registry.tools[ASK_HUMAN.name] = ASK_HUMAN
+    if draft.flow.has("memory"):
+        _bind_memory(draft)
     _bind_versions(draft)
+
+
+def _bind_memory(draft: Draft) -> None:
+    entry = draft.flow.memory
+    needs_person: Condition | bool = True
+    if entry and entry.keep and (keep := draft.condition(entry.keep)):
+        # Whatever is unknown to `keep` is unknown to its negation too, and so goes to a person.
+        needs_person = Condition(f"not ({keep.text})", Not(entry.keep, 0, len(entry.keep), keep.root))
+    draft.registry.tools[PROPOSE_MEMORY] = memory_tool(needs_person, entry.ttl if entry else None)
 
 
 def _rules(draft: Draft, declared: Declared) -> Rules:
@@ -91,6 +103,7 @@ def _rules(draft: Draft, declared: Declared) -> Rules:
         approval=approval,
         summarize=summarize or None,
         once_per=tuple(map(str, entry.once_per)),
+        audit=tuple(map(str, entry.audit)),
         fields=tuple(map(str, entry.fields)),
         **{name: getattr(entry, name) for name in _COPIED},
         **{

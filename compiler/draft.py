@@ -17,6 +17,7 @@ from handrail.compiler.report import Problem, Report
 from handrail.core.text import suggest
 from handrail.nodes.plan import Fallback, Limits, ModelPlan, Plan, Route
 from handrail.nodes.shapes import Schema, Shape
+from handrail.nodes.tools.builtin import PROPOSE_MEMORY
 from handrail.nodes.tools.registry import Registry
 from handrail.nodes.tools.servers import Server
 
@@ -129,6 +130,7 @@ class Draft:
         ):
             known = [*self.registry.names(), *(full for full in self.registry.tools if "@" in full)]
             hint = suggest(name, known, "declare it in tools.py or under `tool:`; there are")
+            hint = "add `memory: {}` to the flow" if name == PROPOSE_MEMORY else hint
             self.report.add(
                 where,
                 "unknown-tool",

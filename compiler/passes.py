@@ -25,6 +25,7 @@ from handrail.compiler.language.yaml_tree import MAX_BYTES, decode
 from handrail.compiler.python_files import PythonFiles, existing_file, shown_path
 from handrail.compiler.read import read
 from handrail.compiler.report import Problem, Report, TooMany
+from handrail.compiler.secrets import withhold
 from handrail.compiler.topology import Topology
 from handrail.core.diagnostics import Diagnostic
 from handrail.core.errors import FlowError, InputError
@@ -41,6 +42,8 @@ class Compiled:
     plan: Plan
     text: FlowText
     warnings: list[Diagnostic]
+    secrets: dict[str, str] = field(repr=False)
+    """What the placeholders in `text` stand for."""
 
 
 def check(path: FlowPath, *, tools: Sequence[Any] = (), connect: bool = False) -> list[Diagnostic]:
@@ -63,7 +66,7 @@ def compile_plan(
         plan = compiler.flow(main, os.fspath(path), None)
     if plan is None or compiler.report.has_errors:
         raise FlowError(compiler.report.diagnostics)
-    return Compiled(plan, FlowText(str(main), compiler.texts), compiler.report.diagnostics)
+    return Compiled(plan, FlowText(str(main), compiler.texts), compiler.report.diagnostics, compiler.secrets)
 
 
 @dataclass
@@ -74,15 +77,18 @@ class _Compiler:
     connect: bool
     report: Report = field(default_factory=Report)
     texts: dict[str, str] = field(default_factory=dict)
+    secrets: dict[str, str] = field(default_factory=dict)
     _open: list[Path] = field(default_factory=list)
     _done: dict[tuple[Any, ...], Plan | None] = field(default_factory=dict)
 
     def flow(self, path: Path, shown: str, caller: Draft | None) -> Plan | None:
         try:
-            reading = read(self._source(path, shown), self.report)
+            source = self._source(path, shown)
+            reading = read(source, self.report)
         except Problem as problem:
             self.report.add(*problem.details)
             return None
+        self.texts[self._name(path)] = withhold(source, reading.flow, self.secrets)
         python = PythonFiles(path.parent, self.report)
         draft = Draft(
             reading, self._name(path), path.parent, self.report, python, self._sub_flow, caller is not None
@@ -111,7 +117,6 @@ class _Compiler:
                     source = decode(shown, file.read(MAX_BYTES + 1))
             except OSError as error:
                 raise InputError(f"cannot read {shown}: {error.strerror}") from None
-        self.texts[name] = source.text
         return source
 
     def _sub_flow(self, caller: Draft, reference: Text) -> Plan | None:

@@ -9,6 +9,7 @@ from handrail.compiler.language import yaml_tree
 from handrail.compiler.language.schema import NESTED, PLURALS, SECTIONS, Entry, FlowEntry
 from handrail.compiler.language.source import Map, Seq, Source, Span, Text
 from handrail.compiler.report import Problem, Report, Where
+from handrail.core import durations
 from handrail.core.text import closest, listing, suggest
 
 E = TypeVar("E", bound=Entry)
@@ -184,8 +185,7 @@ def _report_value(node: Map, issue: Any, report: Report) -> None:
     kinds: dict[type, str] = {Text: f"'{value}'", Map: "a map", Seq: "a list"}
     shown = kinds.get(type(value), "nothing")
     if kind == "duration":
-        hint = "write a positive number and a unit: 500ms, 30s, 10m, 24h or 7d"
-        report.add(where, "bad-duration", f"{shown} is not a duration", hint)
+        report.add(where, "bad-duration", f"{shown} is not a duration", durations.HINT)
     elif kind == "literal_error":
         choices = issue["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         hint = suggest(str(value), choices, "choose from")

@@ -11,11 +11,11 @@ Code = Literal[
     "unknown-key", "missing-key", "bad-value", "bad-duration", "bad-name", "duplicate-name", "bad-type",
     "conflicting-keys", "no-effect", "unknown-node", "unknown-tool", "unknown-server", "unknown-trigger",
     "unknown-action", "missing-risk", "import-failed", "bad-tool", "bad-versions", "missing-file",
-    "recursive-flow", "missing-price", "literal-key", "bad-condition", "bad-template", "unquoted-string",
+    "recursive-flow", "missing-price", "bad-condition", "bad-template", "unquoted-string",
     "unknown-name", "unknown-field", "similar-fields", "not-in-enum", "type-mismatch", "not-yet-produced",
     "bad-arguments", "unreachable", "hidden-route", "endless-cycle", "dead-join", "server-unreachable",
 ]  # fmt: skip
-WARNINGS: frozenset[Code] = frozenset({"literal-key", "similar-fields", "unreachable", "endless-cycle"})
+WARNINGS: frozenset[Code] = frozenset({"similar-fields", "unreachable", "endless-cycle"})
 MOST_DIAGNOSTICS = 200
 
 Where = Span | Text | Map | Seq

@@ -15,7 +15,7 @@ from handrail.compiler.python_files import shown_path
 from handrail.compiler.read import read_entry
 from handrail.core.errors import InputError
 from handrail.core.text import closest
-from handrail.nodes.tools.builtin import ASK_HUMAN
+from handrail.nodes.tools.builtin import ASK_HUMAN, PROPOSE_MEMORY
 from handrail.nodes.tools.decorator import Declaration, declarations, default_name
 from handrail.nodes.tools.local import is_langchain_tool
 from handrail.nodes.tools.tool import logical_name
@@ -183,7 +183,7 @@ def _override(draft: Draft, found: dict[str, Declared], entry: ToolEntry) -> Non
 
 def _has_legal_name(draft: Draft, entry: ToolEntry) -> bool:
     name = entry.name
-    if name == ASK_HUMAN.name:
+    if name in (ASK_HUMAN.name, PROPOSE_MEMORY):
         draft.report.add(name, "bad-name", f"'{name}' is built in", "choose another name")
     elif not _TOOL_NAME.fullmatch(name) or len(name) > 200:
         hint = "use letters, digits, `.`, `_` and `-`, with `@VERSION` or `*` only at the end"

@@ -1,6 +1,7 @@
 """The exception tree. A mistake in a call raises; a run that fails is returned with its error."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from handrail.core.diagnostics import Diagnostic
 
@@ -61,3 +62,13 @@ def cannot_go_on(run_id: str, error: FlowError) -> ConfigError:
         f"run {run_id} needs something that its flow no longer has, or that was passed to "
         f"handrail.compile(). Nothing was changed, and it can go on once this is mended:\n{error}"
     )
+
+
+@contextmanager
+def needs_extra(extra: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise ConfigError(
+            f"{what} needs Handrail's '{extra}' extra: pip install '.[{extra}]' ({error})"
+        ) from None

@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -21,8 +21,15 @@ def _background_loop() -> asyncio.AbstractEventLoop:
     with _starting:
         if os.getpid() not in _loops:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name="handrail-loop", daemon=True).start()
+            threading.Thread(target=_keep_running, args=[loop], name="handrail-loop", daemon=True).start()
         return _loops[os.getpid()]
+
+
+def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        # asyncio lets these out of the loop as well as into their task, whose caller will get them.
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
 
 
 @atexit.register
@@ -34,10 +41,10 @@ def _shut_down() -> None:
         run_sync(cancel_everything())
 
 
-async def stop(tasks: Iterable["asyncio.Task[Any]"]) -> None:
+async def stop(tasks: Iterable["asyncio.Task[Any]"], patience: float | None = SHUTDOWN_SECONDS) -> None:
     """Cancel tasks and give them time to clean up."""
     if cancelled := [task for task in tasks if task.cancel()]:
-        await asyncio.wait(cancelled, timeout=SHUTDOWN_SECONDS)
+        await asyncio.wait(cancelled, timeout=patience)
 
 
 def detach(work: Coroutine[Any, Any, T]) -> "Future[T]":
@@ -50,11 +57,23 @@ def run_sync(work: Coroutine[Any, Any, T]) -> T:
     if asyncio._get_running_loop() is _background_loop():
         work.close()
         raise RuntimeError("an async tool must await Handrail's async methods, such as ainvoke")
-    future = detach(work)
+    started, ended = threading.Event(), threading.Event()
+
+    async def watched() -> T:
+        started.set()
+        try:
+            return await work
+        finally:
+            ended.set()
+
+    future = detach(watched())
     try:
         return future.result()
-    finally:
-        future.cancel()  # on Ctrl-C
+    except KeyboardInterrupt:
+        # The work must have unwound by the time that the caller goes on: a write may be under way.
+        if future.cancel() and started.is_set():
+            ended.wait()
+        raise
 
 
 def iterate_sync(items: AsyncGenerator[T, None]) -> Iterator[T]:

@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
+from handrail.core.errors import ConflictError
+
 
 class Status(StrEnum):
     RECEIVED = "received"
@@ -22,6 +24,22 @@ class Status(StrEnum):
 
 
 FINAL = frozenset({Status.COMPLETED, Status.FAILED_FINAL, Status.CANCELLED})
+
+_AT_WORK = frozenset({Status.PLANNING, Status.TOOL_PENDING, Status.TOOL_RUNNING, Status.OBSERVING})
+_NEXT = {
+    Status.RECEIVED: {Status.PLANNING, Status.CANCELLED},
+    # Parallel branches take turns, so any working status can follow any other. A worker that is
+    # stopped puts its run back as `received`.
+    **dict.fromkeys(_AT_WORK, frozenset(Status)),
+    Status.WAITING_HUMAN: {Status.PLANNING, Status.CANCELLED},
+    Status.FAILED_RETRYABLE: {Status.PLANNING, Status.CANCELLED, Status.FAILED_FINAL},
+}
+
+
+def check_transition(run_id: str, old: Status, new: Status) -> None:
+    if new not in _NEXT.get(old, ()):
+        raise ConflictError(f"run {run_id} is {old}, so it cannot become {new}")
+
 
 RequestKind = Literal["approval", "outcome_unknown", "review", "question", "fallback"]
 

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -52,14 +53,18 @@ class Script:
         task = next((message["content"] for message in reversed(messages) if message["role"] == "user"), "")
         for part in self.parts:
             if part.prompt in messages[0]["content"] and part.message in task:
-                taken = (
-                    self._asked[part] if part.in_order else sum(bool(m.get("tool_calls")) for m in messages)
-                )
+                taken = self._asked[part] if part.in_order else _turns_taken(messages)
                 self._asked[part] += 1
                 turn = part.turns[min(taken, len(part.turns) - 1)]
                 turn = turn(request) if callable(turn) else turn
                 return turn if "status" in turn else {"message": _message(turn, request)} | turn
         raise Rejected(404, "the script has no part for this agent and task")
+
+
+def _turns_taken(messages: list[dict[str, Any]]) -> int:
+    """Tool-calling replies since the last user message, so earlier runs of a thread do not count."""
+    since = takewhile(lambda message: message["role"] != "user", reversed(messages))
+    return sum(bool(message.get("tool_calls")) for message in since)
 
 
 def _offered(request: ChatRequest) -> list[str]:

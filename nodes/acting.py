@@ -1,19 +1,22 @@
 """An agent's tool node: the calls of one model turn, reads together and writes in order."""
 
+import time
 from typing import Any
 
 from handrail.core.loops import all_of
 from handrail.core.runs import Status
+from handrail.core.tracing import span
 from handrail.nodes import budget
 from handrail.nodes.answers import read_arguments
 from handrail.nodes.journal import Visit
 from handrail.nodes.plan import Agent
+from handrail.nodes.scope import UNKNOWN, descend
 from handrail.nodes.scopes import VisitScope
 from handrail.nodes.signals import Failure, Pause
 from handrail.nodes.state import Entry
 from handrail.nodes.step import Step
 from handrail.nodes.tools import gate
-from handrail.nodes.tools.call import Call
+from handrail.nodes.tools.call import Call, Outcome
 from handrail.nodes.tools.presentation import present
 from handrail.nodes.tools.tool import failed, succeeded
 from handrail.nodes.tools.toolbox import Toolbox, toolbox_for
@@ -24,9 +27,10 @@ Proposal = tuple[str, Call | Entry]
 
 async def act(agent: Agent, step: Step, visit: Visit) -> str:
     frame, repeats = step.frame, step.frame.plan.limits.max_repeats
+    step.announce(visit)
     proposals = _unanswered(await toolbox_for(agent, frame, visit), step, visit)
     if visit.streak > repeats and not visit.mistakes:
-        names = ", ".join(call["function"]["name"] for call in visit.unanswered)
+        names = ", ".join(call.tool.name for _, call in proposals if isinstance(call, Call))
         raise Failure(
             "loop",
             f"{agent.name} made the same call ({names}) more than max_repeats ({repeats}) times in a row",
@@ -36,16 +40,20 @@ async def act(agent: Agent, step: Step, visit: Visit) -> str:
     while done < len(proposals):
         await budget.seconds_left(frame)
         batch = _next_batch(proposals, done)
+        if done and not _writes(batch[0][1]):
+            await frame.run.lease.renew()  # a write's intent would notice a cancellation; a read must ask
         done += len(batch)
         answers = await all_of([_answer(call) for _, call in batch])
         for (call_id, _), answer in zip(batch, answers, strict=True):
             if isinstance(answer, dict):
                 step.record(visit, "call", id=call_id, **answer)
+                if answer["tool"] is None and answer.get("mistake"):
+                    frame.audit("refusal", agent.name, "(no such tool)", "refused")
         if failures := [answer for answer in answers if isinstance(answer, Failure)]:
             raise failures[0]
         if waiting := [id_ for answer in answers if isinstance(answer, Pause) for id_ in answer.request_ids]:
             raise Pause(*waiting, *await _ask_ahead(proposals, done))
-    frame.run.record.status = Status.OBSERVING
+    frame.become(Status.OBSERVING)
     return agent.name
 
 
@@ -113,7 +121,13 @@ async def _ask_ahead(proposals: list[Proposal], start: int) -> list[str]:
 async def make_call(call: Call) -> Entry:
     """Put a call through the gate, and describe it for the log."""
     run, name = call.run, call.tool.name
-    outcome = await gate.call_tool(call)
+    with span("execute_tool", name) as attributes:
+        outcome = await gate.call_tool(call)
+        attributes |= {
+            "gen_ai.agent.name": call.node,
+            "error.type": None if outcome.result["success"] else outcome.verdict,
+        }
+    _audit(call, outcome)
     run.record.usage.tool_calls += 1
     result = {key: outcome.result[key] for key in ("success", "data", "error")}
     run.emit("tool_finished", call.node, tool=name, args=outcome.args, note=outcome.note, **result)
@@ -124,3 +138,17 @@ async def make_call(call: Call) -> Entry:
         "transient": outcome.transient,
     }
     return {"tool": name, "args": outcome.args, "result": result} | {k: v for k, v in optional.items() if v}
+
+
+def _audit(call: Call, outcome: Outcome) -> None:
+    payload = {"args": outcome.args, **outcome.result}
+    named = ((path, descend(payload, tuple(path.split(".")))) for path in call.tool.rules.audit)
+    call.scope.frame.audit(
+        "refusal" if outcome.verdict in ("bad_arguments", "refused", "rejected") else "tool",
+        call.node,
+        call.tool.full_name,
+        outcome.verdict,
+        seconds=None if call.sent_at is None else time.monotonic() - call.sent_at,
+        payload=payload,
+        kept={path: value for path, value in named if value is not UNKNOWN},
+    )

@@ -2,27 +2,29 @@
 
 import asyncio
 import logging
+import time
 from typing import Any
 
-from handrail.core.data import digest, to_json
+from handrail.core.data import digest
 from handrail.core.runs import Status
+from handrail.core.tracing import span
 from handrail.nodes import budget
 from handrail.nodes.answers import object_in, read_arguments, without_thinking
 from handrail.nodes.journal import Visit
 from handrail.nodes.models.interface import ModelError, Prompt, Reply
 from handrail.nodes.models.wire import text_of
 from handrail.nodes.plan import Agent, ModelPlan
-from handrail.nodes.prompts import messages_for
+from handrail.nodes.prompts import window_for
 from handrail.nodes.shapes import Mismatch
 from handrail.nodes.signals import Failure
 from handrail.nodes.step import Step, tools_node
 from handrail.nodes.tools.tool import failed
 from handrail.nodes.tools.toolbox import toolbox_for
+from handrail.nodes.window import tokens_in
 
 log = logging.getLogger("handrail")
 MOST_REPAIRS = 2
 MOST_MISTAKES = 3
-CHARACTERS_PER_TOKEN = 3
 
 
 async def think(agent: Agent, step: Step, visit: Visit) -> str | None:
@@ -31,8 +33,9 @@ async def think(agent: Agent, step: Step, visit: Visit) -> str | None:
     _check_visit_limits(agent, step, visit)
     await budget.check_spending(frame)
     toolbox = await toolbox_for(agent, frame, visit)
-    messages = messages_for(agent, frame, visit, toolbox.answer_name)
-    tools = toolbox.offer(messages[visit.opening - 1]["content"], visit)
+    window = await window_for(agent, frame, visit, toolbox.answer_name)
+    messages, tools = window.messages(), toolbox.offer(window.task, visit)
+    frame.become(Status.PLANNING)
     on_token = (
         (lambda text: frame.run.emit("token", agent.name, text=text)) if frame.run.wants_tokens else None
     )
@@ -50,10 +53,9 @@ async def think(agent: Agent, step: Step, visit: Visit) -> str | None:
             [(name, str(args) if isinstance(args, Mismatch) else args) for name, args in proposals]
         )
         step.record(visit, "model", message=reply.message, signature=signature[:12], **details)
-        frame.run.record.status = Status.TOOL_PENDING
+        frame.become(Status.TOOL_PENDING)
         return tools_node(agent.name)
     step.record(visit, "model", message=reply.message, **details)
-    frame.run.record.status = Status.PLANNING
     try:
         step.finish(visit, _result(agent, reply, [args for _, args in proposals]))
     except Mismatch as mismatch:
@@ -88,18 +90,16 @@ def _check_visit_limits(agent: Agent, step: Step, visit: Visit) -> None:
 
 
 async def _ask(agent: Agent, step: Step, prompt: Prompt) -> Reply:
-    run, problems = step.frame.run, []
+    problems = []
     for model in agent.model.chain():
         try:
-            async with asyncio.timeout(await budget.seconds_left(step.frame)):
-                reply = await run.services.model(model).reply(prompt)
+            reply = await _ask_one(agent, step, model, prompt)
         except TimeoutError:
             await budget.seconds_left(step.frame)
             problems.append(f"the model '{model.name}' did not answer before the deadline")
         except ModelError as error:
             problems.append(f"the model '{model.name}' {error}")
         else:
-            _count(step, model, prompt, reply)
             if refusal := reply.message.get("refusal"):
                 raise Failure("agent_error", f"{agent.name}: the model '{model.name}' refused: {refusal}")
             if problems:
@@ -108,16 +108,39 @@ async def _ask(agent: Agent, step: Step, prompt: Prompt) -> Reply:
     raise Failure("agent_error", f"{agent.name}: {'; '.join(problems)}", retryable=True)
 
 
-def _count(step: Step, model: ModelPlan, prompt: Prompt, reply: Reply) -> None:
+async def _ask_one(agent: Agent, step: Step, model: ModelPlan, prompt: Prompt) -> Reply:
+    frame, reply = step.frame, None
+    seconds_left, started = await budget.seconds_left(frame), time.monotonic()
+    client = frame.run.services.model(model)
+    with span("chat", client.id) as attributes:
+        attributes |= {"gen_ai.provider.name": client.provider, "gen_ai.agent.name": agent.name}
+        try:
+            async with asyncio.timeout(seconds_left):
+                reply = await client.reply(prompt)
+        finally:
+            seconds, message = time.monotonic() - started, reply and reply.message
+            frame.audit(
+                "model", agent.name, client.id, "ok" if reply else "failed", seconds=seconds, payload=message
+            )
+            attributes["error.type"] = None if reply else "model_error"
+        attributes["gen_ai.usage.input_tokens"], attributes["gen_ai.usage.output_tokens"] = _count(
+            step, model, prompt, reply
+        )
+        attributes["gen_ai.response.finish_reasons"] = [str(reply.finish_reason)]
+    return reply
+
+
+def _count(step: Step, model: ModelPlan, prompt: Prompt, reply: Reply) -> tuple[int, int]:
     """Estimated when the provider reports no usage, so that limits still bite."""
     usage = step.frame.run.record.usage
-    sent = reply.input_tokens or len(to_json([prompt.messages, prompt.tools])) // CHARACTERS_PER_TOKEN
-    received = reply.output_tokens or len(to_json(reply.message)) // CHARACTERS_PER_TOKEN
+    sent = reply.input_tokens or tokens_in([prompt.messages, prompt.tools])
+    received = reply.output_tokens or tokens_in(reply.message)
     usage.model_calls += 1
     usage.input_tokens += sent
     usage.output_tokens += received
     if model.price:
         usage.cost += (sent * model.price[0] + received * model.price[1]) / 1_000_000
+    return sent, received
 
 
 def _give_unique_ids(calls: list[dict[str, Any]], visit: Visit) -> None:

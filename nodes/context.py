@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
 
-from handrail.checkpointers import leases, requests
+from handrail.checkpointers import audit, leases, requests
 from handrail.checkpointers.database import Database
 from handrail.checkpointers.leases import Lease
 from handrail.checkpointers.requests import RequestRecord
@@ -17,11 +17,13 @@ from handrail.checkpointers.runs import RunRecord
 from handrail.checkpointers.saver import Session
 from handrail.core.data import pack
 from handrail.core.events import Event, EventKind
+from handrail.core.runs import Status
 from handrail.nodes.journal import Journal, Visit
 from handrail.nodes.plan import ModelPlan, Plan
 from handrail.nodes.signals import Failure
 from handrail.nodes.tools.cache import ReadCache
 from handrail.nodes.tools.tool import Tool, Unavailable
+from handrail.nodes.window import Block
 
 if TYPE_CHECKING:
     from handrail.nodes.models.interface import Model
@@ -43,6 +45,7 @@ class Services(Protocol):
 
     def model(self, plan: ModelPlan) -> "Model": ...
     def graph(self, plan: Plan) -> Any: ...
+    async def earlier_runs(self, run: RunRecord, agent: str, room: int) -> list[Block]: ...
 
 
 @dataclass(eq=False)
@@ -52,7 +55,6 @@ class ActiveRun:
     services: Services
     plan: Plan
     lease: Lease
-    conversation: list[dict[str, Any]] = field(default_factory=list)
     listener: Callable[[Event], None] | None = None
     wants_tokens: bool = False
     writing: dict["asyncio.Future[Any]", float] = field(default_factory=dict)
@@ -66,8 +68,9 @@ class ActiveRun:
         if self.listener:
             try:
                 self.listener(Event(kind, self.record.id, node, deepcopy(data)))
-            except Exception:  # whoever watches a run must not be able to break it
-                log.exception("an event listener failed")
+            except (Exception, SystemExit):  # whoever watches a run must not be able to break it
+                self.listener = None
+                log.exception("an event listener failed, and gets no more of this run's events")
 
     def lock(self, name: str) -> asyncio.Lock:
         return _locks.setdefault((asyncio.get_running_loop(), self.record.key, name), asyncio.Lock())
@@ -132,6 +135,17 @@ class Frame:
     awaited: set[str] = field(default_factory=set)
     """The open requests on which its graph was interrupted."""
     toolboxes: dict[str, "Toolbox"] = field(default_factory=dict)
+
+    step: int = 0
+    """The step that its graph is at."""
+
+    def audit(
+        self, kind: audit.Kind, actor: str, subject: str, outcome: str | None = None, **more: Any
+    ) -> None:
+        self.run.lease.audit(kind, actor, subject, outcome, step=self.step, **more)
+
+    def become(self, status: Status) -> None:
+        self.run.lease.become(status, self.step)
 
     @property
     def renewals(self) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 from handrail.core.data import digest
 from handrail.nodes.plan import NOTIFY_HUMAN
 from handrail.nodes.state import Entry
+from handrail.nodes.window import Window
 
 
 def arrival(node: str, after: Iterable[str], **details: Any) -> Entry:
@@ -60,9 +61,7 @@ class Visit:
     _signature: str | None = None
     _erred: bool = False
     # These are not in the log.
-    messages: list[dict[str, Any]] = field(default_factory=list)
-    """The `opening` messages, then `transcript` as far as a model has needed it."""
-    opening: int = 0
+    window: Window | None = None
     is_announced: bool = False
 
     @cached_property

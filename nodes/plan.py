@@ -24,6 +24,7 @@ class Limits:
     max_steps: int = 25
     max_repeats: int = 3
     max_tokens: int = 200_000
+    max_context: int = 32_000
     max_cost: float | None = None
     deadline: float = 600
 
@@ -147,6 +148,8 @@ class Plan:
     guarded: frozenset[str] = frozenset()
     """Tools whose entries here also bind the flows that this one calls."""
     sub_flows: tuple["Plan", ...] = ()
+    remembers: bool = False
+    """Its agents are shown the user's durable memory."""
     is_item: bool = False
 
     @cached_property

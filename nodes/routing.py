@@ -18,6 +18,7 @@ def follow_routes(step: Step, visit: Visit) -> None:
         _check_route_limits(step, visit, key, route)
         for target in targets:
             step.open(target, [visit], route=key)
+        step.frame.audit("route", visit.node, ", ".join(targets))
         step.frame.run.emit("route", visit.node, to=list(targets))
     step.close(visit)
 
@@ -83,6 +84,7 @@ async def fall_back(step: Step, visit: Visit, failure: Failure) -> None:
         visit, "failure", trigger=failure.trigger, message=message, retryable=failure.retryable,
         limit=failure.limit, at=step.station, action=action,
     )  # fmt: skip
+    frame.audit("fallback", visit.node, action, failure.trigger, payload=message)
     if action == FAIL:
         step.place(visit, step.station, halted=frame.renewals)
         return

@@ -43,6 +43,7 @@ class Station(AsyncNode):
     async def serve(self, frame: Frame, state: State, config: RunnableConfig) -> Any:
         active = state["active"]
         frame.journal.catch_up(state["log"])
+        frame.step = config.get("metadata", {}).get("langgraph_step", 0)
         frame.session.single_task = len(active) == 1
         here = {visit: place for visit, place in active.items() if place["at"] == self.name}
         if self.name == UNDO_NODE:

@@ -22,7 +22,7 @@ from handrail.nodes.state import State
 from handrail.nodes.station import AsyncNode, Station
 from handrail.runtime.inputs import new_run
 from handrail.runtime.services import Services
-from handrail.runtime.stretch import conversation_before, release, status_after
+from handrail.runtime.stretch import release, status_after
 
 START_NODE = "flow.start"
 FINISH_NODE = "flow.finish"
@@ -50,7 +50,7 @@ def direct_graph(services: Services) -> StateGraph[Any, Any, Any, Any]:
 def _thread(config: RunnableConfig | None) -> str | None:
     """Set apart from the threads of `Flow.invoke`, whose conversations an anonymous caller must not see."""
     thread_id = (config or {}).get("configurable", {}).get("thread_id")
-    return None if thread_id is None else f"graph:{thread_id}"
+    return None if thread_id is None else f"{runs.DIRECT_THREAD}{thread_id}"
 
 
 class _Node(AsyncNode):
@@ -65,8 +65,7 @@ class _Node(AsyncNode):
             raise NotFoundError(f"this thread has no run '{record.id}'")
         step = (config or {}).get("metadata", {}).get("langgraph_step", 0)
         record = await services.database.write(leases.enter_step, record.key, step)
-        conversation = await conversation_before(services, record)
-        run = ActiveRun(services, services.deployed, Lease(services.database, record), conversation)
+        run = ActiveRun(services, services.deployed, Lease(services.database, record))
         return Frame(run, services.deployed, record.input)
 
 
@@ -109,13 +108,13 @@ class _InRun(_Node):
         try:
             update = await self._station.serve(frame, input, config)
         except GraphInterrupt:
-            lease.run.status = Status.WAITING_HUMAN
-            await lease.database.write(lease.renew)
+            lease.become(Status.WAITING_HUMAN)
+            await lease.renew()
             raise
         except Failure as failure:
             await release(frame, status_after(failure), failure.message)
             raise
-        await lease.database.write(lease.renew)
+        await lease.renew()
         return update
 
 

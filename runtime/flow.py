@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
@@ -11,13 +12,17 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
 
 from handrail.checkpointers import runs
+from handrail.checkpointers.audit import AuditEvent
+from handrail.checkpointers.audit import of_run as audit_trail
 from handrail.checkpointers.database import open_database
+from handrail.checkpointers.store import MemoryStore
 from handrail.compiler.passes import Compiled, FlowPath, compile_plan
-from handrail.core.errors import InputError
+from handrail.core.errors import InputError, needs_extra
 from handrail.core.events import Event
-from handrail.core.identity import checked_id
+from handrail.core.identity import ANONYMOUS, DEFAULT_TENANT, checked_id
 from handrail.core.loops import all_of, iterate_sync, run_sync, stop
 from handrail.core.runs import Run
+from handrail.nodes.tools.local import is_langchain_tool
 from handrail.runtime import operations
 from handrail.runtime.inputs import Start, new_run
 from handrail.runtime.services import Services
@@ -36,6 +41,8 @@ def compile(
     models: Mapping[str, BaseChatModel] | None = None,
 ) -> "Flow":
     """Check a flow file and make it ready to run. Raises FlowError with all of its mistakes."""
+    if is_langchain_tool(tools) or not isinstance(tools, Iterable) or not isinstance(models, Mapping | None):
+        raise InputError("tools= takes a list, and models= a mapping of names to chat models")
     tools = list(tools)
     return Flow(compile_plan(path, tools), db, tools, models)
 
@@ -64,7 +71,7 @@ class Flow:
         self.name, self.description = compiled.plan.name, compiled.plan.description
         self.warnings = compiled.warnings
         self._services = Services(compiled, open_database(db), tools, models or {})
-        self._advancing: set[asyncio.Task[Any]] = set()
+        self.store = MemoryStore(self._services.database)
 
     @cached_property
     def graph(self) -> CompiledStateGraph[Any, Any, Any, Any]:
@@ -82,7 +89,7 @@ class Flow:
         **start: Unpack[Start],
     ) -> Run:
         """Run until the flow ends or needs a person."""
-        return await self._tracked(operations.start(self._services, input, start, Observer(config, on_event)))
+        return await operations.start(self._services, input, start, Observer(config, on_event))
 
     async def astream(
         self, input: Any, *, config: RunnableConfig | None = None, **start: Unpack[Start]
@@ -90,7 +97,7 @@ class Flow:
         """`ainvoke`, as events. The last is `run_finished` and holds the run."""
         events: asyncio.Queue[Event | None] = asyncio.Queue()
         observer = Observer(config, events.put_nowait, wants_tokens=True)
-        running = asyncio.create_task(self._tracked(operations.start(self._services, input, start, observer)))
+        running = asyncio.create_task(operations.start(self._services, input, start, observer))
         running.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
@@ -98,7 +105,7 @@ class Flow:
             run = running.result()
             yield Event("run_finished", run.run_id, data={"status": run.status}, run=run)
         finally:
-            await stop([running])
+            await stop([running], patience=None)
 
     def stream(
         self, input: Any, *, config: RunnableConfig | None = None, **start: Unpack[Start]
@@ -131,6 +138,26 @@ class Flow:
 
         return await all_of([one(given) for given in inputs])
 
+    async def asubmit(self, input: Any, **start: Unpack[Start]) -> Run:
+        """Record a run for a worker to advance, and return at once."""
+        self._services.shared_database("submit")
+        return await operations.submit(self._services, input, start)
+
+    def work(
+        self,
+        stopping: threading.Event,
+        *,
+        concurrency: int = 20,
+        per_tenant: int | None = None,
+        grace: float = 20,
+    ) -> None:
+        """Be this flow's worker until `stopping` is set. A process can be one worker."""
+        database = self._services.shared_database("a worker")
+        self._services.check_environment(self._services.deployed, DEFAULT_TENANT)
+        with needs_extra("workers", "a worker"):
+            from handrail.runtime.worker import Worker
+        Worker(self._services, database, concurrency, per_tenant).serve(stopping, grace)
+
     async def adecide(
         self,
         request_id: str,
@@ -145,8 +172,8 @@ class Flow:
     ) -> Run:
         """Answer a request and carry its run on. `permissions` are those of whoever decides."""
         observer = Observer(config, on_event)
-        return await self._tracked(
-            operations.decide(self._services, request_id, decision, value, by, permissions, tenant, observer)
+        return await operations.decide(
+            self._services, request_id, decision, value, by, permissions, tenant, observer
         )
 
     async def aresume(
@@ -159,47 +186,37 @@ class Flow:
         on_event: Listener | None = None,
     ) -> Run:
         """Go on after a crash or a retryable failure. `force` takes over from a lease that still holds."""
-        return await self._tracked(
-            operations.resume(self._services, run_id, force, tenant, Observer(config, on_event))
-        )
+        return await operations.resume(self._services, run_id, force, tenant, Observer(config, on_event))
 
-    async def acancel(self, run_id: str, *, tenant: str | None = None) -> Run:
+    async def acancel(self, run_id: str, *, by: str = ANONYMOUS, tenant: str | None = None) -> Run:
         """End a run from any process. It starts no further write, and its open requests are void."""
-        return await self._services.database.write(runs.cancel, checked_id("run id", run_id), tenant)
+        return await self._services.database.write(
+            runs.cancel, checked_id("run id", run_id), tenant, checked_id("name", by)
+        )
 
     async def aget(self, run_id: str, *, tenant: str | None = None) -> Run:
         """The run as it stands, without advancing it."""
         record = await self._services.database.read(runs.find, checked_id("run id", run_id), tenant)
         return await self._services.database.read(runs.view, record.key)
 
+    async def aaudit(self, run_id: str, *, tenant: str | None = None) -> list[AuditEvent]:
+        """The run's audit trail, oldest first."""
+        record = await self._services.database.read(runs.find, checked_id("run id", run_id), tenant)
+        return await self._services.database.read(audit_trail, record.key)
+
     async def aclose(self) -> None:
         """Close connections and stop MCP servers. A later call opens them again."""
-        # A run that was interrupted is still recording its last write.
-        loop = asyncio.get_running_loop()
-        if ending := [
-            task
-            for task in self._advancing.copy()
-            if task.cancelling() and task.get_loop() is loop and task is not asyncio.current_task()
-        ]:
-            await asyncio.wait(ending)
         await self._services.close()
 
     invoke = _sync(ainvoke)
+    submit = _sync(asubmit)
     batch = _sync(abatch)
     decide = _sync(adecide)
     resume = _sync(aresume)
     cancel = _sync(acancel)
+    audit = _sync(aaudit)
     get = _sync(aget)
     close = _sync(aclose)
-
-    async def _tracked(self, work: Coroutine[Any, Any, Run]) -> Run:
-        task = asyncio.current_task()
-        assert task
-        self._advancing.add(task)
-        try:
-            return await work
-        finally:
-            self._advancing.discard(task)
 
     def __enter__(self) -> Self:
         return self

@@ -7,9 +7,10 @@ from typing import Any
 
 from handrail.checkpointers import leases, requests, runs
 from handrail.checkpointers.database import Transaction
+from handrail.checkpointers.leases import Lease
 from handrail.checkpointers.requests import EXPIRED, VOID, RequestRecord
 from handrail.checkpointers.runs import RunRecord
-from handrail.core.errors import ConflictError
+from handrail.core.errors import ConfigError, ConflictError, InputError
 from handrail.core.identity import ANONYMOUS, checked_id
 from handrail.core.runs import FINAL, Run, Status
 from handrail.nodes.decisions import checked_value
@@ -25,9 +26,31 @@ async def start(services: Services, given: Any, options: Start, observer: Observ
     plan = services.deployed
     record = new_run(plan, services.text, given, options)
     services.check_environment(plan, record.identity.tenant)
+    record.lease_until = time.time() + runs.lease_seconds()
     if existing := await services.database.write(runs.create, record, services.text):
         return await _view(services, existing)
     return await advance(services, plan, record, observer, is_new=True)
+
+
+async def submit(services: Services, given: Any, options: Start) -> Run:
+    record = new_run(services.deployed, services.text, given, options)
+    if existing := await services.database.write(runs.create, record, services.text):
+        return await _view(services, existing)
+    return Run(record.id, record.status)
+
+
+async def work_on(services: Services, key: str) -> Run | None:
+    """A worker's turn at a run. None if there is nothing for it to do."""
+    record = await services.database.write(leases.claim, key, False, False)
+    if record is None:
+        return None
+    try:
+        plan = await _ready_plan(services, record)
+    except (ConfigError, InputError) as error:
+        outcome = record.outcome | {"error": str(error)}
+        await Lease(services.database, record).write(leases.release, record, Status.FAILED_RETRYABLE, outcome)
+        return await _view(services, record)
+    return await advance(services, plan, record, Observer(is_worker=True), is_new=False)
 
 
 async def resume(services: Services, run_id: str, force: bool, tenant: str | None, observer: Observer) -> Run:
@@ -35,8 +58,11 @@ async def resume(services: Services, run_id: str, force: bool, tenant: str | Non
     if record.status in FINAL:
         return await _view(services, record)
     if record.direct:
-        raise ConflictError(f"run {record.id} was started through flow.graph; resume it there")
+        raise ConflictError(
+            f"run {record.id} was started through flow.graph; go on with flow.graph.invoke(None, config)"
+        )
     plan = await _ready_plan(services, record)
+    await services.let_go([record.key])
     if claimed := await services.database.write(leases.claim, record.key, force):
         return await advance(services, plan, claimed, observer, is_new=False)
     record = await services.database.read(runs.get, record.key)
@@ -44,7 +70,7 @@ async def resume(services: Services, run_id: str, force: bool, tenant: str | Non
         return await _view(services, record)
     raise ConflictError(
         f"run {record.id} is held by another process for {max(0, record.lease_until - time.time()):.0f}s more; "
-        "if that process is dead, wait or resume with force"
+        "if that process is dead, wait or resume with force (--force)"
     )
 
 
@@ -71,23 +97,24 @@ async def decide(
         run = await _carry_on(services, plan, record, observer)
         raise ConflictError(f"{requests.already_closed(request)}; the run went on and is now {run.status}")
     value = await checked_value((plan, services.deployed), record, request, decision, value, permissions)
-    claimed = await services.database.write(_decide_and_claim, request, decision, value, by, record.direct)
+    claimed = await services.database.write(_decide_and_claim, request, decision, value, by)
     if claimed:
         return await advance(services, plan, claimed, observer, is_new=False)
     return await _carry_on(services, plan, record, observer)
 
 
 def _find_request(tx: Transaction, request_id: str, tenant: str | None) -> tuple[RequestRecord, RunRecord]:
-    run = runs.get(tx, requests.get(tx, request_id, tenant).run_key)
+    run = runs.get(tx, runs.lock(tx, requests.get(tx, request_id, tenant).run_key))
     requests.expire(tx, run.key)
     return requests.get(tx, request_id), run
 
 
 def _decide_and_claim(
-    tx: Transaction, request: RequestRecord, decision: str, value: Any, by: str, is_direct: bool
+    tx: Transaction, request: RequestRecord, decision: str, value: Any, by: str
 ) -> RunRecord | None:
+    runs.lock(tx, request.run_key)
     requests.decide(tx, request.id, decision, value, by)
-    return None if is_direct else leases.claim(tx, request.run_key, force=False)
+    return leases.claim(tx, request.run_key)
 
 
 async def _carry_on(services: Services, plan: Plan, record: RunRecord, observer: Observer) -> Run:

@@ -1,9 +1,9 @@
 """What all runs of one `Flow` share: the database, models, graphs and the flow texts in use."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from langchain_core.language_models import BaseChatModel
 
@@ -11,14 +11,22 @@ from handrail.checkpointers import runs
 from handrail.checkpointers.database import Database
 from handrail.checkpointers.runs import RunRecord
 from handrail.checkpointers.saver import SqlSaver
+from handrail.checkpointers.sqlite import SqliteDatabase
 from handrail.compiler.build import build
 from handrail.compiler.passes import Compiled, compile_plan
+from handrail.compiler.secrets import restore
 from handrail.core.environment import require
-from handrail.core.errors import FlowError, InputError, cannot_go_on
+from handrail.core.errors import ConfigError, FlowError, InputError, cannot_go_on
+from handrail.core.text import suggest
 from handrail.nodes.models.interface import Model
 from handrail.nodes.models.settings import DEFAULT_MODEL, address_of
 from handrail.nodes.plan import Agent, ModelPlan, Plan
 from handrail.nodes.tools.cache import ReadCache
+from handrail.nodes.window import Block
+from handrail.runtime.conversation import Conversations
+
+if TYPE_CHECKING:
+    from handrail.checkpointers.postgres import PostgresDatabase
 
 
 class Services:
@@ -34,16 +42,34 @@ class Services:
                 raise InputError(f"models['{name}'] must be a BaseChatModel, not {type(model).__name__}")
         self.database, self.deployed, self.text = database, compiled.plan, compiled.text
         self.cache, self.saver = ReadCache(), SqlSaver(database)
-        self._tools, self._given = tools, dict(models)
+        self._conversations = Conversations(database, self.saver)
+        self._tools, self._given, self._secrets = tools, dict(models), compiled.secrets
         self._plans = {compiled.text.digest: compiled.plan}
         self._models: dict[tuple[Any, ...], Model] = {}
         self._graphs: dict[Plan, Any] = {}
         self._ready: set[tuple[Plan, str]] = set()
+        self.owners: dict[str, asyncio.Task[Any]] = {}
+        """By run key, the tasks of this process that are advancing runs."""
+        self._refuse_misnamed_models()
+
+    def _refuse_misnamed_models(self) -> None:
+        """A slip in a name would send to an endpoint what was meant for the caller's own model."""
+        used = _models_of(self.deployed)
+        lacking = list(dict.fromkeys(model.name for model in used if self._given_for(model) is None))
+        taken = [self._given_for(model) for model in used]
+        for name, chat in self._given.items():
+            if lacking and not any(chat is other for other in taken):
+                raise InputError(
+                    f"no agent uses a model named '{name}'; {suggest(name, lacking, 'they use')}"
+                )
 
     def graph(self, plan: Plan) -> Any:
         if plan not in self._graphs:
             self._graphs[plan] = build(plan).compile(self.saver, name=plan.name)
         return self._graphs[plan]
+
+    async def earlier_runs(self, run: RunRecord, agent: str, room: int) -> list[Block]:
+        return await self._conversations.before(run, agent, room)
 
     def model(self, plan: ModelPlan) -> Model:
         # Agents that name the same undeclared model share its connections.
@@ -70,10 +96,7 @@ class Services:
         key = plan, tenant if any(server.tenant_headers for server in servers) else ""
         if key in self._ready:
             return
-        agents = [node for member in plan.family() for node in member.workers() if isinstance(node, Agent)]
-        models = [
-            model for agent in agents for model in agent.model.chain() if self._given_for(model) is None
-        ]
+        models = [model for model in _models_of(plan) if self._given_for(model) is None]
         settings = [text for model in models for text in (model.id, model.base_url, model.api_key) if text]
         require(settings + [text for server in servers for text in server.settings(tenant)])
         for model in models:
@@ -91,7 +114,10 @@ class Services:
                     f"run {run.id} belongs to the flow '{run.flow_name}', not '{self.deployed.name}'"
                 )
             # A deployment may have moved the folder. Tools come from where the flow is now.
-            main, texts = Path(self.text.path), dict(text.texts)
+            main, texts = (
+                Path(self.text.path),
+                {name: restore(each, self._secrets) for name, each in text.texts.items()},
+            )
             texts[main.name] = texts.pop(Path(text.path).name)
             try:
                 self._plans[run.flow_digest] = compile_plan(main, self._tools, texts).plan
@@ -99,9 +125,30 @@ class Services:
                 raise cannot_go_on(run.id, error) from error
         return self._plans[run.flow_digest]
 
+    def shared_database(self, what: str) -> "PostgresDatabase":
+        if isinstance(self.database, SqliteDatabase):
+            raise ConfigError(
+                f"{what} needs a postgresql:// database; on one machine, `invoke` needs no worker"
+            )
+        return cast("PostgresDatabase", self.database)
+
+    async def let_go(self, keys: Iterable[str]) -> None:
+        """Wait for runs of this loop that were interrupted, and may still be recording a write."""
+        for _ in range(2):  # an abandoned stream is closed by a task that the loop has yet to start
+            await asyncio.sleep(0)
+        owners, loop = filter(None, map(self.owners.get, keys)), asyncio.get_running_loop()
+        if ending := [task for task in owners if task.cancelling() and task.get_loop() is loop]:
+            await asyncio.wait(ending)
+
     async def close(self) -> None:
+        await self.let_go(list(self.owners))
         servers = [
             server for plan in self._plans.values() for member in plan.family() for server in member.servers
         ]
         await asyncio.gather(*(each.close() for each in [*servers, *self._models.values()]))  # type: ignore[attr-defined]
         self.database.close()
+
+
+def _models_of(plan: Plan) -> list[ModelPlan]:
+    agents = (node for member in plan.family() for node in member.workers() if isinstance(node, Agent))
+    return [model for agent in agents for model in agent.model.chain()]

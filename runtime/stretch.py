@@ -1,6 +1,7 @@
 """Advancing a run that this process owns, until it ends or waits."""
 
 import asyncio
+import inspect
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,21 +13,21 @@ from langchain_core.runnables import RunnableConfig
 
 from handrail.checkpointers import leases, ledger, runs
 from handrail.checkpointers.leases import Lease
-from handrail.checkpointers.runs import LEASE_SECONDS, RunRecord
+from handrail.checkpointers.runs import RunRecord
 from handrail.checkpointers.saver import Session
 from handrail.core.data import to_json
-from handrail.core.errors import HandrailError, LeaseLostError, StorageError
+from handrail.core.errors import HandrailError, InputError, LeaseLostError, StorageError
 from handrail.core.events import Event
 from handrail.core.runs import FINAL, Run, Status
+from handrail.core.tracing import span
 from handrail.nodes.children import run_frame
 from handrail.nodes.context import ActiveRun, Frame
 from handrail.nodes.plan import Plan
-from handrail.nodes.scope import as_text
 from handrail.nodes.signals import Failure, Pause
 from handrail.runtime.services import Services
 
 log = logging.getLogger("handrail")
-HEARTBEAT_SECONDS = LEASE_SECONDS / 6
+HEARTBEATS_PER_LEASE = 6
 
 
 @dataclass(frozen=True)
@@ -35,55 +36,64 @@ class Observer:
     """LangChain's callbacks, tags and metadata."""
     listener: Callable[[Event], None] | None = None
     wants_tokens: bool = False
+    is_worker: bool = False
+    """A run that is cut short then goes back on the queue, rather than wait for `resume`."""
 
-
-async def conversation_before(services: Services, record: RunRecord) -> list[dict[str, Any]]:
-    messages = []
-    for earlier in await services.database.read(runs.earlier_in_thread, record) if record.thread else ():
-        answer = as_text(earlier.outcome.get("output"))
-        if earlier.status != Status.COMPLETED:
-            answer = f"[This request ended as {earlier.status}. Some of it may have been carried out.]"
-        messages += [
-            {"role": "user", "content": as_text(earlier.input)},
-            {"role": "assistant", "content": answer},
-        ]
-    return messages
+    def __post_init__(self) -> None:
+        if self.listener is not None and (
+            not callable(self.listener) or inspect.iscoroutinefunction(self.listener)
+        ):
+            raise InputError("on_event takes a plain function; to await events, use astream")
+        if not isinstance(self.config, dict | None) or "thread_id" in (self.config or {}).get(
+            "configurable", {}
+        ):
+            raise InputError("config takes callbacks, tags and metadata; name a conversation with thread=")
 
 
 async def advance(services: Services, plan: Plan, record: RunRecord, observer: Observer, is_new: bool) -> Run:
     run = ActiveRun(
-        services, plan, Lease(services.database, record), [], observer.listener, observer.wants_tokens
+        services, plan, Lease(services.database, record), observer.listener, observer.wants_tokens
     )
-    record.status = Status.PLANNING
+    run.lease.become(Status.PLANNING)
     if not is_new:
         services.cache.clear(record.identity.tenant)  # it may have written in another process
     run.emit("run_started", resumed=not is_new)
-    heartbeat = asyncio.create_task(_keep_lease(run.lease))
+    heartbeat, owner = asyncio.create_task(_keep_lease(run.lease)), asyncio.current_task()
+    assert owner
+    services.owners[record.key] = owner
     try:
-        outcome = None
-        while outcome is None:
-            frame, is_new = Frame(run, plan, record.input, session=Session(is_new=is_new)), False
-            outcome = await _until_it_stops(frame, observer.config)
+        with span("invoke_workflow", plan.name) as attributes:
+            attributes |= {"handrail.run.id": record.id, "gen_ai.conversation.id": record.thread}
+            outcome = None
+            while outcome is None:
+                frame, is_new = Frame(run, plan, record.input, session=Session(is_new=is_new)), False
+                outcome = await _until_it_stops(frame, observer)
+            attributes |= {
+                "handrail.run.status": outcome.status.value,
+                "error.type": outcome.error and outcome.status.value,
+            }
         return outcome
     except LeaseLostError:
         await _let_writes_finish(run)
+        await run.lease.leave_trail()
         now: Run = await services.database.read(runs.view, record.key)
         if now.status != Status.CANCELLED:
             raise
         return now
     finally:
         heartbeat.cancel()
+        if services.owners.get(record.key) is owner:
+            del services.owners[record.key]
 
 
-async def _until_it_stops(frame: Frame, config: RunnableConfig | None) -> Run | None:
+async def _until_it_stops(frame: Frame, observer: Observer) -> Run | None:
     """None if a request was answered just as the run was about to wait for it."""
     run = frame.run
     try:
-        run.conversation = await conversation_before(run.services, run.record)  # type: ignore[arg-type]
-        await run_frame(frame, config)
+        await run_frame(frame, observer.config)
     except Pause:
         outcome: dict[str, Any] = {"results": frame.journal.results()}
-        pending = await run.lease.write(leases.release_to_wait, run.record.key, frame.awaited, outcome)
+        pending = await run.lease.write(leases.release_to_wait, run.record, frame.awaited, outcome)
         if pending is None:
             return None
         return Run(
@@ -95,8 +105,10 @@ async def _until_it_stops(frame: Frame, config: RunnableConfig | None) -> Run | 
         raise
     except BaseException as error:
         await _let_writes_finish(run)
-        with suppress(StorageError, LeaseLostError):
-            await asyncio.shield(release(frame, Status.FAILED_RETRYABLE, _describe(error)))
+        goes_back = observer.is_worker and isinstance(error, asyncio.CancelledError | StorageError)
+        with suppress(StorageError, LeaseLostError):  # then the lease runs out by itself
+            status = Status.RECEIVED if goes_back else Status.FAILED_RETRYABLE
+            await asyncio.shield(release(frame, status, _describe(error)))
         raise
     return await release(frame, Status.COMPLETED)
 
@@ -117,7 +129,7 @@ async def release(frame: Frame, status: Status, error: str | None = None) -> Run
         "results": journal.results(),
         "error": error,
     }
-    pending = await frame.run.lease.write(leases.release, record.key, status, outcome)
+    pending = await frame.run.lease.write(leases.release, record, status, outcome)
     # Copied, since a result may also be in the cache, and the caller is free to change it.
     return Run(record.id, status, pending=pending, usage=replace(record.usage), **deepcopy(outcome))
 
@@ -134,14 +146,15 @@ def _describe(error: BaseException) -> str:
 
 async def _let_writes_finish(run: ActiveRun) -> None:
     if run.writing:
+        log.warning("run %s is stopping, and first waits for a write that is under way", run.record.id)
         await asyncio.wait(run.writing, timeout=max(run.writing.values()) - asyncio.get_running_loop().time())
 
 
 async def _keep_lease(lease: Lease) -> None:
     with suppress(LeaseLostError):
         while True:
-            await asyncio.sleep(HEARTBEAT_SECONDS)
+            await asyncio.sleep(lease.seconds / HEARTBEATS_PER_LEASE)
             try:
-                await lease.database.write(lease.renew)
+                await lease.renew()
             except StorageError as error:
                 log.warning("could not renew the lease of run %s: %s", lease.run.id, error)

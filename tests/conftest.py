@@ -2,6 +2,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.postgres import Cluster
 from support.project import Project
 
 settings.register_profile(
@@ -21,8 +22,21 @@ def no_real_services(monkeypatch):
             monkeypatch.delenv(name)
 
 
+def pytest_generate_tests(metafunc):
+    if "project" in metafunc.fixturenames and (marker := metafunc.definition.get_closest_marker("databases")):
+        metafunc.parametrize("project", marker.args or ["sqlite", "postgres"], indirect=True)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with Cluster() as running:
+        yield running
+
+
 @pytest.fixture
-def project(tmp_path, monkeypatch):
+def project(tmp_path, monkeypatch, request):
+    on_postgres = getattr(request, "param", None) == "postgres"
+    url = request.getfixturevalue("cluster").new_database() if on_postgres else None
     monkeypatch.chdir(tmp_path)
-    with Project(tmp_path, monkeypatch) as made:
+    with Project(tmp_path, monkeypatch, url) as made:
         yield made

@@ -12,6 +12,8 @@ from support.project import call, result, say, together
 import handrail
 from handrail import ToolContext, tool
 
+pytestmark = pytest.mark.databases
+
 LARGE = call("payment.refund", order_id="B", amount=899)
 ALLOW = "tool: {name: payment.refund, allow: args.amount <= calls.order.query.data.amount}"
 

@@ -92,7 +92,8 @@ def test_at_a_terminal_it_asks_on_the_spot(project, shop):
 def test_text_from_models_and_tools_cannot_drive_the_terminal_or_spoil_the_json(project):
     nasty = "\x1b[2J\x9b[bold]x[/bold] \ud83d"
     project.write(
-        "noisy.py", "print('importing')\ndef shout(value):\n    print('shouting')\n    return value"
+        "noisy.py",
+        "print('importing')\ndef shout(value):\n    print('shouting')\n    __import__('os').system('echo child')\n    return value",
     )
     project.one_agent("shout", 'tool: {name: shout, python: "noisy.py:shout", risk: read_only}')
     project.script("clerk", call("shout", value=nasty), say(nasty))

@@ -11,7 +11,7 @@ import yaml
 from support.project import ROOT, result
 
 import handrail
-from handrail.compiler.language.schema import SECTIONS, FlowEntry, LimitsEntry, json_schema
+from handrail.compiler.language.schema import NESTED, SECTIONS, FlowEntry, json_schema
 from handrail.compiler.report import Code
 from handrail.evaluation.script import Script
 
@@ -47,7 +47,7 @@ def test_the_docs_name_every_key_and_diagnostic_and_their_links_work():
     text = "".join(page.read_text("utf-8") for page in PAGES)
     keys = {
         info.alias or name
-        for model in (FlowEntry, LimitsEntry, *SECTIONS.values())
+        for model in (FlowEntry, *NESTED.values(), *SECTIONS.values())
         for name, info in model.model_fields.items()
     }
     assert [key for key in keys if f"`{key}`" not in text] == []
@@ -109,7 +109,7 @@ def test_the_operations_assistant_deploys_only_what_is_green_healthy_and_permitt
         "SELECT opened_by FROM tickets", "operations.db"
     ) == [("ana",)]
     flow.invoke("Put the newest on staging", **ana)
-    assert "was refused" in project.told()[0] and "Undone: release.switch" in project.told()[1]
+    assert "was refused" in project.told()[-2] and "Undone: release.switch" in project.told()[-1]
     assert flow.invoke("Ship 41").status == "completed" and live() == {"staging": 40, "production": 40}
     flow.decide(flow.invoke("Ship 41", **ana).pending[0].id, "approve", permissions={"ops:lead"})
     assert live() == {"staging": 40, "production": 41}

@@ -7,6 +7,8 @@ from support.project import call, say
 
 import handrail
 
+pytestmark = pytest.mark.databases
+
 CONFIG = {"configurable": {"thread_id": "t"}}
 
 

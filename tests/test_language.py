@@ -10,6 +10,8 @@ from support.project import call, result, say, wait_until
 
 from handrail import ToolError, tool
 
+pytestmark = pytest.mark.databases
+
 
 def echoes(*names):
     return ", ".join(f"{{name: {name}, tool: echo, args: {{value: {name}}}}}" for name in names)

@@ -12,6 +12,8 @@ from support.project import call, say, together, wait_until
 import handrail
 from handrail import ToolContext, tool
 
+pytestmark = pytest.mark.databases
+
 REFUND = call("payment.refund", order_id="A", amount=199)
 ONCE = "tool: {name: payment.refund, once_per: [order_id]}"
 

@@ -5,6 +5,8 @@ from support.project import call, result, say
 
 import handrail
 
+pytestmark = pytest.mark.databases
+
 PING_PONG = """
     flow: f
     agent: [{name: ping, system: ping}, {name: pong, system: pong}]

@@ -1,3 +1,4 @@
+import asyncio
 import socket
 
 import pytest
@@ -165,7 +166,7 @@ def test_a_declared_endpoint_gets_only_its_own_key_and_no_key_is_stored(project,
     assert other.headers[0].pop("Authorization") == sent and "secret" not in str(other.headers)
     assert other.requests[0]["temperature"] == 0
     flow.close()
-    assert b"secret" not in project.db.read_bytes()
+    assert "secret" not in project.stored()
 
 
 def test_what_the_environment_lacks_is_named_before_a_run_starts(project):
@@ -186,3 +187,20 @@ def test_each_request_begins_with_the_one_before(project):
     first, second, third = project.model.requests
     assert third["messages"][:5] == second["messages"] and second["messages"][:2] == first["messages"]
     assert first["tools"] == third["tools"]
+
+
+def test_a_given_model_serves_sync_calls_and_one_event_loop_after_another(project):
+    project.script("clerk", call("echo"), say())
+    flow = project.one_agent(
+        "echo", models={"default": ChatOpenAI(model="m", api_key="none", base_url=project.model.url)}
+    )
+    runs = [flow.invoke("go"), *(asyncio.run(flow.ainvoke("go")) for _ in range(3)), flow.invoke("go")]
+    assert [run.output for run in runs] == ["done"] * 5
+
+
+def test_a_misnamed_given_model_is_refused(project):
+    with pytest.raises(handrail.InputError, match="did you mean 'qwen-max'"):
+        project.compile(
+            "{flow: f, agent: {name: a, model: qwen-max}}",
+            models={"qwen_max": GenericFakeChatModel(messages=iter([]))},
+        )

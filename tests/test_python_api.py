@@ -1,5 +1,7 @@
 import asyncio
 import json
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -8,6 +10,8 @@ from langgraph.graph import START, StateGraph
 from support.project import call, result, say, together, wait_until
 
 import handrail
+
+pytestmark = pytest.mark.databases
 
 TWO_AGENTS = """
     flow: desk
@@ -219,3 +223,44 @@ def test_two_flows_each_get_their_own_tools_and_helpers(project):
         project.write(f"{name}/flow.yaml", "{flow: f, step: {name: s, tool: who}}")
     flows = [project.enter_context(handrail.compile(f"{name}/flow.yaml")) for name in ("one", "two")]
     assert [flow.invoke("hi").output for flow in flows] == ["one", "two"]
+
+
+async def test_a_stream_that_is_abandoned_can_be_resumed_at_once(project, desk):
+    project.model.delay = 0.2
+    async for event in desk.astream("my kettle", run_id="r"):
+        if event.kind == "tool_started":
+            break
+    assert (await desk.aresume("r")).status == "completed" and project.paid() == [199]
+
+
+def test_a_listener_that_exits_does_not_hang_the_run(desk):
+    assert desk.invoke("hi", on_event=lambda event: sys.exit(1)).status == "completed"
+
+
+def test_ctrl_c_waits_for_a_write_and_leaves_the_run_resumable(project):
+    program = """
+import handrail, os, time
+@handrail.tool(risk="write_reversible")
+def pay():
+    os.kill(os.getpid(), 2)
+    time.sleep(0.5)
+    print("paid")
+flow = handrail.compile("flow.yaml", tools=[pay])
+try:
+    flow.invoke("go", run_id="r")
+except KeyboardInterrupt:
+    print(flow.resume("r").status)
+"""
+    project.write("flow.yaml", "{flow: f, step: {name: s, tool: pay}}")
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == [
+        "paid",
+        "completed",
+    ]
+
+
+@pytest.mark.parametrize(
+    "options", [{"config": {"configurable": {"thread_id": "t"}}}, {"on_event": asyncio.sleep}]
+)
+def test_options_that_would_do_nothing_are_refused(project, desk, options):
+    with pytest.raises(handrail.InputError):
+        desk.invoke("hi", **options)

@@ -12,10 +12,12 @@ import handrail
 from handrail.checkpointers.database import open_database
 from handrail.checkpointers.saver import SqlSaver
 
+pytestmark = pytest.mark.databases
+
 
 @pytest.fixture
-def database(tmp_path):
-    database = open_database(tmp_path / "test.db")
+def database(project):
+    database = open_database(project.url)
     yield database
     database.close()
 
@@ -55,18 +57,12 @@ def test_each_message_is_stored_once_even_across_a_pause(project):
     turns = [call("echo", value=n) | {"say": f"thought-{n}-"} for n in range(10)]
     project.script("clerk", *turns[:5], call("payment.refund", order_id="B", amount=899), *turns[5:], say())
     project.compile().decide(flow.invoke("go").pending[0].id, "approve")
-    stored = b"".join(
-        body
-        for (body,) in project.query(
-            "SELECT body FROM checkpoints UNION ALL SELECT body FROM checkpoint_writes"
-        )
-    )
-    assert [stored.count(b"thought-%d-" % n) for n in range(10)] == [1] * 10
+    assert [project.stored().count(f"thought-{n}-") for n in range(10)] == [1] * 10
 
 
 async def test_one_failing_job_does_not_take_its_batch_with_it(database):
     def insert(tx, number):
-        tx.execute("INSERT INTO flows VALUES (?, '')", [number])
+        tx.execute("INSERT INTO flows VALUES (?, '')", [str(number)])
         return 1 / number
 
     outcomes = await asyncio.gather(*(database.write(insert, n) for n in (1, 0, 2)), return_exceptions=True)
@@ -75,7 +71,13 @@ async def test_one_failing_job_does_not_take_its_batch_with_it(database):
         ("1",),
         ("2",),
     ]
-    assert database.read_now(lambda tx: tx.execute("PRAGMA synchronous").fetchone()) == (2,)
+
+
+def test_commits_are_synced(project, database):
+    question, answer = (
+        ("SHOW synchronous_commit", "on") if project.postgres_url else ("PRAGMA synchronous", 2)
+    )
+    assert database.read_now(lambda tx: tx.execute(question).fetchone()) == (answer,)
 
 
 def test_a_database_that_cannot_be_used_is_named(project):

@@ -6,14 +6,15 @@ import json
 from collections import Counter
 from datetime import date
 from decimal import Decimal
+from typing import Annotated
 
 import pytest
-from langchain_core.tools import ToolException
+from langchain_core.tools import InjectedToolCallId, Tool, ToolException
 from langchain_core.tools import tool as langchain_tool
 from pydantic import BaseModel
 from support.project import call, say, together
 
-from handrail import tool
+from handrail import FlowError, tool
 
 
 class Speed(enum.Enum):
@@ -243,3 +244,16 @@ def test_the_tools_command_lists_source_risk_and_rules(project):
         "used_by"
     ] == ["cashier"]
     assert "approval: args.amount > 500" in project.cli("tools", "flow.yaml").stdout
+
+
+def test_a_one_text_langchain_tool_works_and_one_that_needs_injection_is_refused(project):
+    @langchain_tool
+    def needy(call_id: Annotated[str, InjectedToolCallId]):
+        """Needs ToolNode."""
+
+    reads = tool(risk="read_only")
+    project.script("clerk", call("old", tool_input="x"), say())
+    project.one_agent("old", tools=[reads(Tool(name="old", func=str.upper, description="Old."))]).invoke("go")
+    assert json.loads(project.told()[0])["data"] == "X"
+    with pytest.raises(FlowError, match="inject 'call_id'"):
+        project.one_agent("needy", tools=[reads(needy)])

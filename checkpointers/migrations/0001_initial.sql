@@ -1,5 +1,5 @@
--- Written in the SQL that SQLite and PostgreSQL share. Times are seconds since the epoch.
--- Whatever users, models or tools wrote is JSON in a BLOB, because TEXT cannot hold all of it.
+-- Written for SQLite; postgres.py translates the few words that differ. Times are seconds since the epoch.
+-- Whatever users, models or tools wrote is stored as bytes, because text columns cannot hold all of it.
 
 CREATE TABLE flows (
     digest TEXT PRIMARY KEY,
@@ -20,6 +20,7 @@ CREATE TABLE runs (
     status        TEXT NOT NULL,
     epoch         INTEGER NOT NULL,
     lease_until   DOUBLE PRECISION NOT NULL,
+    due_at        DOUBLE PRECISION,    -- when a worker should next look at it
     resumptions   INTEGER NOT NULL DEFAULT 0,
     furthest_step INTEGER NOT NULL DEFAULT 0,
     forked        INTEGER NOT NULL DEFAULT 0,
@@ -36,6 +37,7 @@ CREATE TABLE runs (
     UNIQUE (id, tenant)
 );
 CREATE INDEX runs_by_age ON runs (created_at);
+CREATE INDEX runs_due ON runs (flow_name, due_at) WHERE due_at IS NOT NULL;
 
 CREATE TABLE threads (
     tenant     TEXT NOT NULL,
@@ -112,3 +114,29 @@ CREATE TABLE requests (
 );
 CREATE INDEX requests_by_call ON requests (run_key, digest);
 CREATE INDEX requests_by_decision ON requests (run_key, decision, subject);
+
+CREATE TABLE audit (
+    run_key TEXT NOT NULL REFERENCES runs (key),
+    at      DOUBLE PRECISION NOT NULL,
+    ordinal INTEGER NOT NULL,
+    kind    TEXT NOT NULL,
+    actor   TEXT NOT NULL,
+    step    INTEGER,
+    subject TEXT,
+    outcome TEXT,
+    seconds DOUBLE PRECISION,
+    digest  TEXT,
+    kept    BLOB,                      -- only the fields that a tool's `audit` names
+    PRIMARY KEY (run_key, at, ordinal)
+) WITHOUT ROWID;
+
+CREATE TABLE memory (
+    tenant     TEXT NOT NULL,
+    user_id    TEXT NOT NULL,
+    key        TEXT NOT NULL,
+    value      BLOB NOT NULL,
+    source     BLOB NOT NULL,
+    updated_at DOUBLE PRECISION NOT NULL,
+    expires_at DOUBLE PRECISION,
+    PRIMARY KEY (tenant, user_id, key)
+);

@@ -6,7 +6,7 @@ from typing import Any
 
 from handrail.compiler.bind_nodes import model_of, step_shape
 from handrail.compiler.draft import Draft
-from handrail.compiler.language.paths import PATH
+from handrail.compiler.language.paths import CALL_FIELDS, PATH
 from handrail.compiler.language.schema import AgentEntry, StepEntry, ToolEntry
 from handrail.compiler.language.source import Map, Seq, Text
 from handrail.compiler.language.templates import constant
@@ -31,6 +31,7 @@ def check_tool_rules(draft: Draft, topology: Topology) -> None:
                     draft.report.add(
                         entry.node.key(key), "no-effect", f"'{key}' cannot be used on {why}", "remove it"
                     )
+            _check_audited(draft, tool, entry)
             if isinstance(tool, Tool):
                 _check_names(draft, tool, entry)
                 _check_composite(draft, tool, entry)
@@ -85,6 +86,23 @@ def _check_names(draft: Draft, tool: Tool, entry: ToolEntry) -> None:
                     f"{tool.name} has no {what} '{name}'",
                     suggest(name, known or (), "it has"),
                 )
+
+
+def _check_audited(draft: Draft, tool: Tool | RemoteTool, entry: ToolEntry) -> None:
+    for path in entry.audit:
+        root, _, rest = path.partition(".")
+        known = tool.arguments.schema.get("properties") if isinstance(tool, Tool) else None
+        if root not in CALL_FIELDS:
+            draft.report.add(
+                path, "unknown-field", f"a call has no '{root}'", f"begin with one of: {listing(CALL_FIELDS)}"
+            )
+        elif root == "args" and rest and known and (name := rest.partition(".")[0]) not in known:
+            draft.report.add(
+                path,
+                "unknown-field",
+                f"{tool.full_name} has no argument '{name}'",
+                suggest(name, known, "it has"),
+            )
 
 
 def _check_composite(draft: Draft, tool: Tool, entry: ToolEntry) -> None:

@@ -88,6 +88,7 @@ class ToolEntry(Entry):
     retries: int = key("Further attempts at a read or an idempotent write.", 2, ge=0, le=10)
     fields: Strs = key("The only fields of the result that a model sees.", [])
     summarize: Str | None = key("A function, as file.py:name, that shortens the result for a model.")
+    audit: Strs = key("Fields to keep in the audit trail, such as args.order_id and data.refund_id.", [])
     max_chars: Count = key("A result is cut to this size for a model.", 20_000)
     default: bool = key("This version is the one that the plain name stands for.", False)
     rollout: float | None = key("The percentage of users who get this version.", ge=0, le=100)
@@ -147,8 +148,14 @@ class LimitsEntry(Entry):
     max_steps: Count = key("Model calls in one visit of an agent.", 25)
     max_repeats: Count = key("Times that one route is taken, or one call is made in a row.", 3)
     max_tokens: Count = key("Tokens in the whole run.", 200_000)
+    max_context: Count = key("Tokens of conversation that one request holds.", 32_000)
     max_cost: Money | None = key("Cost of the whole run, by the models' prices.", gt=0)
     deadline: Duration = key("Working time. Waiting for people does not count.", 600)
+
+
+class MemoryEntry(Entry):
+    keep: Scalar | None = key("A condition on args.key and args.value. Other proposals need a person.")
+    ttl: Duration | None = key("How long an entry lasts. Default: until it is deleted.")
 
 
 class FlowEntry(Entry):
@@ -165,6 +172,7 @@ class FlowEntry(Entry):
     review: list[ReviewEntry] = key("Nodes at which a person decides.", [])
     route: list[RouteEntry] = key("Who goes next.", [])
     fallback: list[FallbackEntry] = key("What happens on a failure. The first match wins.", [])
+    memory: MemoryEntry | None = key("Show agents the user's durable memory, and allow memory.propose.")
     limits: LimitsEntry | None = key("Bounds on every run.")
 
 
@@ -179,7 +187,7 @@ SECTIONS: dict[str, type[Entry]] = {
     "route": RouteEntry,
     "fallback": FallbackEntry,
 }
-NESTED: dict[str, type[Entry]] = {"limits": LimitsEntry, "price": Price}
+NESTED: dict[str, type[Entry]] = {"limits": LimitsEntry, "memory": MemoryEntry, "price": Price}
 PLURALS = {f"{section}s": section for section in SECTIONS}
 
 

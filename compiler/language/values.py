@@ -1,16 +1,12 @@
 """The kinds of value that the schema's keys take."""
 
-import re
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema
 from pydantic_core import PydanticCustomError
 
 from handrail.compiler.language.source import Map, Text
-
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_AMOUNT = r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)"
-LONGEST_DURATION = 3650 * 86400
+from handrail.core.durations import seconds_in
 
 
 def _wrong(expected: str, kind: str = "expected") -> PydanticCustomError:
@@ -24,12 +20,7 @@ def _text(value: Any) -> Text:
 
 
 def _duration(value: Any) -> float:
-    seconds = 0.0
-    if isinstance(value, Text) and re.fullmatch(r"\d+(\.\d+)?", value):
-        seconds = float(value)
-    elif isinstance(value, Text) and re.fullmatch(f"({_AMOUNT} ?)+", value):
-        seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(_AMOUNT, value))
-    if not 0 < seconds <= LONGEST_DURATION:
+    if not (seconds := isinstance(value, Text) and seconds_in(value)):
         raise _wrong("a duration", "duration")
     return seconds
 

@@ -103,6 +103,7 @@ def _encode(body: dict[str, Any]) -> bytes:
 class Endpoint:
     def __init__(self, plan: ModelPlan) -> None:
         self._plan, self._address = plan, address_of(plan)
+        self.id, self.provider = self._address.model_id, "openai"
         self._chat = Kept(self._connect)
 
     @asynccontextmanager

@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from langchain_core.callbacks import AsyncCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables.config import merge_configs
 
 from handrail.core.data import plain, to_json
+from handrail.core.loops import in_thread
 from handrail.core.text import shorten
 from handrail.nodes.models.interface import ModelError, Prompt, Reply
 from handrail.nodes.models.messages import to_langchain
@@ -17,35 +20,41 @@ from handrail.nodes.models.wire import Assembly, read_reply
 log = logging.getLogger("handrail")
 
 
-class _Pieces(AsyncCallbackHandler):
+class _Pieces(BaseCallbackHandler):
     """Keeps streamed arguments as they were sent. LangChain completes those that were cut off."""
 
+    run_inline = True
+
     def __init__(self, prompt: Prompt) -> None:
+        self._loop = asyncio.get_running_loop()
         self.assembly, self.on_token, self.has_text = Assembly(), prompt.on_token, False
 
-    async def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
+    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
         pass
 
-    async def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
         message = getattr(chunk, "message", None)
         for piece in getattr(message, "tool_call_chunks", ()):
             self.assembly.add_call({**piece, "function": {"name": piece["name"], "arguments": piece["args"]}})
         if self.on_token and message and message.text:
             self.has_text = True
-            self.on_token(str(message.text))
+            self._loop.call_soon_threadsafe(self.on_token, str(message.text))
 
 
 class GivenModel:
     def __init__(self, chat: BaseChatModel, timeout: float) -> None:
         self._chat, self._timeout = chat, timeout
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self.provider = type(chat).__name__
+        self.id = str(getattr(chat, "model_name", None) or getattr(chat, "model", None) or self.provider)
 
     async def reply(self, prompt: Prompt) -> Reply:
         pieces = _Pieces(prompt)
         messages = [to_langchain(message) for message in prompt.messages]
         try:
             async with asyncio.timeout(self._timeout):
-                answer = await self._with_tools(prompt).ainvoke(
-                    messages, merge_configs(prompt.config, {"callbacks": [pieces]})
+                answer = await self._invoke(
+                    self._with_tools(prompt), messages, merge_configs(prompt.config, {"callbacks": [pieces]})
                 )
         except TimeoutError:
             raise ModelError(f"did not answer within {self._timeout:g}s") from None
@@ -55,6 +64,14 @@ class GivenModel:
         if prompt.on_token and answer.text and not pieces.has_text:
             prompt.on_token(str(answer.text))
         return _read(answer, pieces.assembly.calls())
+
+    async def _invoke(self, chat: Any, *arguments: Any) -> Any:
+        """Its async client belongs to the first event loop that uses it. From others, use the sync one."""
+        self._loop = self._loop or asyncio.get_running_loop()
+        if self._loop is not asyncio.get_running_loop():
+            with suppress(NotImplementedError):
+                return await in_thread(partial(chat.invoke, *arguments))
+        return await chat.ainvoke(*arguments)
 
     def _with_tools(self, prompt: Prompt) -> Any:
         if not prompt.tools:

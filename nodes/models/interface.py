@@ -29,5 +29,8 @@ class ModelError(Exception):
 
 
 class Model(Protocol):
+    id: str
+    provider: str
+
     async def reply(self, prompt: Prompt) -> Reply: ...
     async def close(self) -> None: ...

@@ -23,8 +23,10 @@ _running: dict[tuple[str, str], "Future[Any] | asyncio.Task[Any]"] = {}
 
 async def invoke(call: Call, slot: str) -> dict[str, Any]:
     """The tool's result or clean failure. Raises Unavailable or Crashed, whose text a model may see."""
-    assert call.tool.run and call.checked
     try:
+        if call.tool.built_in:
+            return succeeded(await call.tool.built_in(call))
+        assert call.tool.run and call.checked
         return succeeded(plain(await call.tool.run(call.checked.native, call.context(slot))))
     except ToolError as error:
         return failed(str(error) or "the tool failed")

@@ -1,8 +1,18 @@
-"""Tools that every flow has."""
+"""Tools that need no declaration."""
 
+import time
+from typing import TYPE_CHECKING
+
+from handrail.checkpointers import memory
+from handrail.core.errors import ToolError
+from handrail.core.identity import ANONYMOUS
 from handrail.core.risk import Risk
+from handrail.nodes.scope import Condition, Scope
 from handrail.nodes.shapes import SchemaShape
 from handrail.nodes.tools.tool import Rules, Tool
+
+if TYPE_CHECKING:
+    from handrail.nodes.tools.call import Call
 
 ASK_HUMAN = Tool(
     "ask.human",
@@ -11,3 +21,46 @@ ASK_HUMAN = Tool(
     SchemaShape({"type": "object", "properties": {"question": {"type": "string"}}, "required": ["question"]}),
     Rules(Risk.READ_ONLY),
 )
+
+PROPOSE_MEMORY = "memory.propose"
+_PROPOSAL = {
+    "type": "object",
+    "properties": {
+        "key": {
+            "type": "string",
+            "minLength": 1,
+            "maxLength": 100,
+            "description": "A short name, such as language.",
+        },
+        "value": {"type": "string", "maxLength": 1000},
+    },
+    "required": ["key", "value"],
+}
+
+
+def memory_tool(needs_person: Condition | bool, ttl: float | None) -> Tool:
+    """A proposal is a write like any other: a rule or a person's approval makes it permanent."""
+
+    async def keep(call: "Call") -> str:
+        if not call.args["key"].isprintable():
+            raise ToolError("The key must be one line.")
+        record, approval, now = call.run.record, call.past.approval, time.time()
+        source = {"run": record.id, "agent": call.node, "by": "person" if approval else "rule"}
+        owner, value = (record.identity.tenant, record.identity.user), {"value": call.args["value"]}
+        await call.run.lease.write(
+            memory.put, memory.Memory(*owner, call.args["key"], value, source, now, ttl and now + ttl)
+        )
+        return "It will be remembered."
+
+    description = "Propose a lasting fact about this user, to be remembered in later conversations."
+    rules = Rules(Risk.WRITE_REVERSIBLE, allow=_IsKnownUser(), approval=needs_person, idempotent=True)
+    return Tool(PROPOSE_MEMORY, ASK_HUMAN.source, description, SchemaShape(_PROPOSAL), rules, built_in=keep)
+
+
+class _IsKnownUser:
+    """All anonymous callers would share one memory."""
+
+    text = f'user.id != "{ANONYMOUS}"'
+
+    def test(self, scope: Scope) -> bool:
+        return bool(scope.lookup(("user", "id")) != ANONYMOUS)

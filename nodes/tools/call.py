@@ -1,10 +1,10 @@
 """One tool call on its way through the gate."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from handrail.checkpointers import requests
 from handrail.checkpointers.ledger import Precedents, Write
@@ -18,7 +18,9 @@ from handrail.nodes.scopes import RuleScope, VisitScope
 from handrail.nodes.shapes import Checked, Mismatch
 from handrail.nodes.tools.tool import Rules, Tool, failed
 
+Verdict = Literal["ok", "failed", "repeat", "bad_arguments", "refused", "rejected"]
 CORRECT_IT = "; correct them and call it again."
+REPEAT_NOTE = "This exact call has already been made, so it was not made again. This is its recorded result."
 DO_NOT_REPEAT = " Do not repeat it."
 
 
@@ -32,6 +34,7 @@ class Outcome:
     result: dict[str, Any]
     args: dict[str, Any] | None
     """As they were validated and, if a person edited them, as they ran."""
+    verdict: Verdict
     note: str | None = None
     mistake: bool = False
     """It was refused or it broke. An agent gets only so many of these in a row."""
@@ -62,6 +65,8 @@ class Call:
     past: Precedents = field(default_factory=Precedents)
     note: str | None = None
     is_decided: bool = False
+    is_repeat: bool = False
+    sent_at: float | None = None
 
     def __post_init__(self) -> None:
         # What was proposed is part of the slot, so that a fork which proposes something else in the same
@@ -162,10 +167,13 @@ class Call:
         return RequestRecord(request, write.run_key, slot, write.digest, write.tool, origin, proposed)
 
     def outcome(self, result: dict[str, Any], mistake: bool = False, transient: bool = False) -> Outcome:
-        return Outcome(result, self.checked and self.checked.plain, self.note, mistake, transient)
+        verdict: Verdict = "repeat" if self.is_repeat else "ok" if result["success"] else "failed"
+        note = REPEAT_NOTE if self.is_repeat else self.note
+        return Outcome(result, self.checked and self.checked.plain, verdict, note, mistake, transient)
 
     def refused(self, refusal: Refusal) -> Outcome:
-        return self.outcome(failed(str(refusal)), mistake=not refusal.by_person)
+        verdict: Verdict = "rejected" if refusal.by_person else "refused" if self.checked else "bad_arguments"
+        return replace(self.outcome(failed(str(refusal)), mistake=not refusal.by_person), verdict=verdict)
 
 
 def rules_in_force(scope: VisitScope, plan: Plan, tool: Tool) -> Iterator[tuple[Rules, VisitScope]]:

@@ -1,6 +1,7 @@
 """Carrying out a call that the gate has let through, and settling a write whose outcome is in doubt."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -19,7 +20,6 @@ from handrail.nodes.tools.call import Call, Outcome
 from handrail.nodes.tools.tool import Crashed, Unavailable, failed, succeeded
 
 T = TypeVar("T")
-REPEAT_NOTE = "This exact call has already been made, so it was not made again. This is its recorded result."
 BACKOFF_SECONDS = 0.1
 STRAGGLER_SECONDS = 10
 
@@ -29,6 +29,7 @@ async def run(call: Call) -> Outcome | None:
     tool = call.tool
     if tool is ASK_HUMAN:
         return await _ask(call)
+    call.sent_at = time.monotonic()
     call.run.emit("tool_started", call.node, tool=tool.name, args=call.args)
     try:
         if not tool.rules.writes:
@@ -37,7 +38,7 @@ async def run(call: Call) -> Outcome | None:
     except (Unavailable, Crashed) as error:
         return call.outcome(failed(f"{tool.name} failed: {error}."), mistake=True, transient=True)
     write = call.intent()
-    call.run.record.status = Status.TOOL_RUNNING
+    call.scope.frame.become(Status.TOOL_RUNNING)
     if not await call.run.lease.write(ledger.begin, write):
         return None
     try:
@@ -50,8 +51,7 @@ async def take_up(call: Call, write: Write) -> Outcome:
     """This very call is in the ledger: give its result, or find out what became of it."""
     call.pin(write.args, write.digest)
     approval.note_edit(call)
-    if write.state == "repeat":
-        call.note = REPEAT_NOTE
+    call.is_repeat = write.state == "repeat"
     return replace(call.outcome(await _result_of(call, write)), args=write.args)
 
 
@@ -62,7 +62,7 @@ async def repeat(call: Call, twin: Write) -> Outcome | None:
     # Recorded, so that a replay after later writes still takes this call for a repeat.
     entry = replace(call.intent(), state="repeat", once_keys=[], result=twin.result)
     await call.run.lease.write(ledger.begin, entry)
-    call.note = REPEAT_NOTE
+    call.is_repeat = True
     return call.outcome(twin.result)
 
 

@@ -87,6 +87,16 @@ def _from_langchain(full_name: str, source: str, tool: Any, rules: Rules, shape:
         tool = tool.model_copy(update={"handle_tool_error": False, "handle_validation_error": False})
     blocking = not tool.coroutine if hasattr(tool, "coroutine") else type(tool)._arun is BaseTool._arun
     schema = tool.tool_call_schema
+    if tool.args_schema is None and "tool_input" in tool.args:  # the old kind, which takes one text
+        schema = {"type": "object", "properties": tool.args, "required": ["tool_input"]}
+    elif not isinstance(schema, dict):
+        fields = tool.get_input_schema().model_fields
+        if injected := [
+            name for name in fields.keys() - schema.model_fields.keys() if fields[name].is_required()
+        ]:
+            raise TypeError(
+                f"only LangGraph's ToolNode can inject '{injected[0]}'; take a RunnableConfig instead"
+            )
     if shape is None and isinstance(schema, dict):
         shape = SchemaShape(schema)
     elif shape is None:

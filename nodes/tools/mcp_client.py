@@ -224,7 +224,7 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, TimeoutError):
         return "it did not answer within its connect_timeout"
     if isinstance(error, McpError | anyio.BrokenResourceError):
-        return "it closed the connection"
+        return "it closed the connection, or is no MCP server"
     if isinstance(error, FileNotFoundError):
         return "its command was not found"
     if status := getattr(getattr(error, "response", None), "status_code", None):

@@ -11,6 +11,7 @@ from handrail.nodes.shapes import Schema, Shape
 
 if TYPE_CHECKING:
     from handrail.nodes.plan import Plan
+    from handrail.nodes.tools.call import Call
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Rules:
     cache: float | None = None
     timeout: float = 30
     retries: int = 2
+    audit: tuple[str, ...] = ()
     fields: tuple[str, ...] = ()
     summarize: Callable[[Any], Any] | None = None
     max_chars: int = 20_000
@@ -62,6 +64,8 @@ class Tool:
     run: Callable[[dict[str, Any], ToolContext], Awaitable[Any]] | None = None
     """Absent for composite and built-in tools, which the gate carries out itself."""
     flow: "Plan | None" = None
+    built_in: "Callable[[Call], Awaitable[Any]] | None" = None
+    """In place of `run`, for a tool that needs the run itself."""
     returns: Schema | None = None
     blocking: bool = False
     """It runs in a thread, which nothing can stop."""

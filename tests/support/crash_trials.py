@@ -22,7 +22,7 @@ import handrail
 import handrail.nodes.models.endpoint
 import handrail.nodes.tools.mcp_client
 import handrail.runtime.flow
-from handrail.checkpointers.sqlite import SqliteDatabase
+from handrail.checkpointers.batching import BatchingDatabase
 
 sys.path.insert(0, str(Path.cwd()))
 import shop
@@ -40,7 +40,7 @@ def moment():
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-def commit(database, jobs, original=SqliteDatabase._commit):
+def commit(database, jobs, original=BatchingDatabase._commit):
     writes = any(job.writes for job in jobs)
     if writes:
         moment()
@@ -130,7 +130,7 @@ def new_databases(numbers=itertools.count()):  # noqa: B008
 
 
 def main():
-    SqliteDatabase._commit, shop.transaction = commit, counted_transaction
+    BatchingDatabase._commit, shop.transaction = commit, counted_transaction
     chance = random.Random(OPTIONS["seed"])
     for _ in range(2):  # the first one warms the caches
         new_databases()

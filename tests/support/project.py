@@ -11,9 +11,11 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from textwrap import dedent
 
+import psycopg
 import pytest
 
 import handrail
+from handrail.checkpointers.saver import PLAIN, from_plain
 from handrail.evaluation.script import Part, Script
 from handrail.evaluation.server import ScriptedServer
 
@@ -46,19 +48,20 @@ def wait_until(condition, seconds=60):
     return value
 
 
-def require_program(name):
-    if not shutil.which(name):
+def require_program(name, folder=None):
+    if not shutil.which(name, path=folder):
         (pytest.fail if os.environ.get("HANDRAIL_NO_SKIPS") else pytest.skip)(f"{name} is not installed")
 
 
 class Project(ExitStack):
-    def __init__(self, folder, monkeypatch):
+    def __init__(self, folder, monkeypatch, postgres_url=None):
         super().__init__()
         self.folder, self.db, self.monkeypatch = folder, folder / "runs.db", monkeypatch
+        self.postgres_url, self.url = postgres_url, postgres_url or f"sqlite:///{self.db}"
         self.model = self.enter_context(ScriptedServer(Script([])))
         monkeypatch.setenv("OPENAI_BASE_URL", self.model.url)
         monkeypatch.setenv("HANDRAIL_MODEL", "scripted")
-        monkeypatch.setenv("HANDRAIL_DB", f"sqlite:///{self.db}")
+        monkeypatch.setenv("HANDRAIL_DB", self.url)
         monkeypatch.setenv("EFFECTS", str(folder / "effects.jsonl"))
         monkeypatch.setenv("SHOP_DB", str(folder / "shop.db"))
         shutil.copy(SUPPORT / "shop_tools.py", folder / "tools.py")
@@ -108,8 +111,23 @@ class Project(ExitStack):
         return [tool["function"]["name"] for tool in self.model.requests[request].get("tools", ())]
 
     def query(self, sql, database=None):
+        if self.postgres_url and not database:
+            with psycopg.connect(self.postgres_url, options="-c search_path=handrail") as connection:
+                rows = connection.execute(sql)
+                return rows.fetchall() if rows.description else []
         with closing(sqlite3.connect(database or self.db)) as connection, connection:
             return connection.execute(sql).fetchall()
+
+    def stored(self):
+        """Every value in the database, with checkpoints unpacked."""
+        tables = ("flows", "runs", "threads", "ledger", "business_keys", "requests", "audit", "memory")
+        rows = [row for table in tables for row in self.query(f"SELECT * FROM {table}")]
+        for table in ("checkpoints", "checkpoint_writes"):
+            rows += [
+                from_plain(body) if kind == PLAIN else body
+                for kind, body in self.query(f"SELECT encoding, body FROM {table}")
+            ]
+        return str(rows)
 
     def start(self, *arguments):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -1,0 +1,133 @@
+"""Group commit: whatever concurrent runs have queued shares one thread hop and one transaction."""
+
+import asyncio
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from handrail.checkpointers.database import Transaction
+from handrail.core.errors import StorageError
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Job:
+    work: Callable[..., Any]
+    args: tuple[Any, ...]
+    writes: bool
+    result: Any = None
+    error: Exception | None = None
+
+    def outcome(self) -> Any:
+        if self.error:
+            raise self.error
+        return self.result
+
+
+class _RolledBack(Exception):
+    pass
+
+
+class BatchingDatabase(ABC):
+    """An engine says how to hold a transaction, and which errors are its own."""
+
+    engine_errors: tuple[type[Exception], ...]
+    threads: int
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._reset()
+
+    @abstractmethod
+    def _transaction(self, writes: bool) -> AbstractContextManager[Transaction]: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def _reset(self) -> None:
+        """Also called after a fork, which neither a connection nor a thread survives."""
+        self._process = os.getpid()
+        self._threads = ThreadPoolExecutor(self.threads, "handrail-database")
+        self._queued: dict[asyncio.AbstractEventLoop, list[tuple[Job, asyncio.Future[None]]]] = {}
+
+    async def write(self, work: Callable[..., T], *args: Any) -> T:
+        result: T = await self._queue(Job(work, args, writes=True))
+        return result
+
+    async def read(self, work: Callable[..., T], *args: Any) -> T:
+        result: T = await self._queue(Job(work, args, writes=False))
+        return result
+
+    def read_now(self, work: Callable[..., T], *args: Any) -> T:
+        result: T = self._now(Job(work, args, writes=False))
+        return result
+
+    def write_now(self, work: Callable[..., T], *args: Any) -> T:
+        result: T = self._now(Job(work, args, writes=True))
+        return result
+
+    def _now(self, job: Job) -> Any:
+        self._commit([job])
+        return job.outcome()
+
+    async def _queue(self, job: Job) -> Any:
+        if self._process != os.getpid():
+            self._reset()
+        loop = asyncio.get_running_loop()
+        if loop not in self._queued:
+            self._queued[loop] = []
+            loop.call_soon(self._send, loop)
+        done = loop.create_future()
+        self._queued[loop].append((job, done))
+        await done
+        return job.outcome()
+
+    def _send(self, loop: asyncio.AbstractEventLoop) -> None:
+        """A loop has one batch out at a time. What it queues meanwhile forms the next."""
+        batch = self._queued.pop(loop)
+        if not batch:
+            return
+        self._queued[loop] = []
+
+        def deliver() -> None:
+            for _, done in batch:
+                if not done.done():
+                    done.set_result(None)
+            self._send(loop)
+
+        def commit() -> None:
+            self._commit([job for job, _ in batch])
+            with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
+                loop.call_soon_threadsafe(deliver)
+
+        try:
+            self._threads.submit(commit)
+        except RuntimeError:  # the interpreter is exiting and starts no more threads
+            commit()
+
+    def _commit(self, jobs: list[Job]) -> None:
+        try:
+            while jobs:
+                jobs = self._attempt(jobs)
+        except Exception as error:
+            broken = StorageError(f"cannot use the database {self.name}: {' '.join(str(error).split())}")
+            for job in jobs:
+                job.error = broken if isinstance(error, self.engine_errors) else error
+
+    def _attempt(self, jobs: list[Job]) -> list[Job]:
+        """Commit all the jobs, or roll back and return those to try again without the one that raised."""
+        with suppress(_RolledBack), self._transaction(any(job.writes for job in jobs)) as tx:
+            for job in jobs:
+                try:
+                    job.result = job.work(tx, *job.args)
+                except self.engine_errors:
+                    raise
+                except Exception as error:
+                    job.error = error
+                    raise _RolledBack from None
+        return [job for job in jobs if not job.error] if any(job.error for job in jobs) else []

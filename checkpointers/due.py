@@ -1,0 +1,38 @@
+"""Runs that a worker should pick up: submitted, left by a dead owner, or no longer waiting for anything."""
+
+import time
+from typing import NamedTuple
+
+from handrail.checkpointers.database import Transaction
+
+
+class Due(NamedTuple):
+    key: str
+    tenant: str
+    due_at: float
+
+
+def find(tx: Transaction, flow_name: str, limit: int) -> list[Due]:
+    now = time.time()
+    # An owner does not move `due_at` with each write. It is moved here, if its lease turns out to hold.
+    tx.execute(
+        """UPDATE runs SET due_at = lease_until WHERE key IN (
+            SELECT key FROM runs WHERE flow_name = ? AND due_at <= ? AND lease_until > ? FOR UPDATE SKIP LOCKED)""",
+        [flow_name, now, now],
+    )
+    query = """SELECT key, tenant, due_at FROM runs WHERE flow_name = ? AND due_at <= ? AND lease_until <= ?
+        ORDER BY due_at LIMIT ?"""
+    return [Due(*row) for row in tx.execute(query, [flow_name, now, now, limit]).fetchall()]
+
+
+def mark_queued(tx: Transaction, runs: list[Due]) -> None:
+    for run in runs:
+        tx.execute("UPDATE runs SET due_at = NULL WHERE key = ? AND due_at = ?", [run.key, run.due_at])
+
+
+def wake(tx: Transaction, key: str) -> bool:
+    """Have a worker look at a run. False if an owner's lease holds."""
+    now = time.time()
+    return bool(
+        tx.execute("UPDATE runs SET due_at = ? WHERE key = ? AND lease_until <= ?", [now, key, now]).rowcount
+    )

@@ -1,0 +1,47 @@
+"""Durable memory: what is remembered about one user of one tenant, with its source and expiry."""
+
+import time
+from typing import Any, NamedTuple
+
+from handrail.checkpointers.database import Transaction
+from handrail.core.data import pack, unpack
+
+
+class Memory(NamedTuple):
+    tenant: str
+    user: str
+    key: str
+    value: dict[str, Any]
+    source: dict[str, Any]
+    updated_at: float
+    expires_at: float | None
+
+
+def put(tx: Transaction, memory: Memory) -> None:
+    tx.execute(
+        """INSERT INTO memory VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (tenant, user_id, key) DO UPDATE
+        SET value = excluded.value, source = excluded.source, updated_at = excluded.updated_at,
+            expires_at = excluded.expires_at""",
+        memory._replace(value=pack(memory.value), source=pack(memory.source)),  # type: ignore[arg-type]
+    )
+
+
+def find(tx: Transaction, tenant: str, user: str | None = None, key: str | None = None) -> list[Memory]:
+    """Newest first, without what has expired."""
+    given = {
+        column: value
+        for column, value in [("tenant", tenant), ("user_id", user), ("key", key)]
+        if value is not None
+    }
+    where = " AND ".join(f"{column} = ?" for column in given)
+    query = f"SELECT * FROM memory WHERE {where} AND (expires_at IS NULL OR expires_at > ?) ORDER BY updated_at DESC"
+    found = map(Memory._make, tx.execute(query, [*given.values(), time.time()]).fetchall())
+    return [each._replace(value=unpack(each.value), source=unpack(each.source)) for each in found]  # type: ignore[arg-type]
+
+
+def delete(tx: Transaction, tenant: str, user: str, key: str) -> bool:
+    return bool(
+        tx.execute(
+            "DELETE FROM memory WHERE tenant = ? AND user_id = ? AND key = ?", [tenant, user, key]
+        ).rowcount
+    )

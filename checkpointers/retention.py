@@ -1,0 +1,68 @@
+"""Removing runs: the old ones, or one user's. Business keys stay, so nothing is paid again."""
+
+import time
+
+from handrail.checkpointers import checkpoints, runs
+from handrail.checkpointers.database import Database, Transaction
+from handrail.checkpointers.runs import DIRECT_THREAD, ENDED
+
+BATCH = 200
+ERASED = "(erased)"
+
+
+def prune(database: Database, before: float, tenant: str | None) -> int:
+    """A thread goes whole or not at all, since a later run relies on the writes of earlier ones."""
+    where = f"""status IN {ENDED} AND updated_at < ? AND created_at < ? AND tenant = COALESCE(?, tenant)
+        AND NOT EXISTS (
+            SELECT 1 FROM threads JOIN runs latest ON latest.key = threads.latest_run
+            WHERE threads.tenant = runs.tenant AND threads.id = runs.thread
+                AND (latest.updated_at >= ? OR latest.status NOT IN {ENDED}))"""
+    expired = "DELETE FROM memory WHERE expires_at <= ? AND tenant = COALESCE(?, tenant)"
+    database.write_now(lambda tx: tx.execute(expired, [time.time(), tenant]).rowcount)
+    return _delete_runs(database, where, [before, before, tenant, before])
+
+
+def erase(database: Database, tenant: str, user: str) -> tuple[int, int]:
+    """Returns how many runs and memories went. A live run stops at its next write, as if cancelled."""
+    return _delete_runs(database, "tenant = ? AND user_id = ?", [tenant, user]), database.write_now(
+        _forget, tenant, user
+    )
+
+
+def _forget(tx: Transaction, tenant: str, user: str) -> int:
+    of_tenant = "run_key IN (SELECT key FROM runs WHERE tenant = ?)"
+    tx.execute(
+        f"UPDATE requests SET decided_by = ? WHERE decided_by = ? AND {of_tenant}", [ERASED, user, tenant]
+    )
+    by_person = "kind IN ('decision', 'status')"
+    tx.execute(
+        f"UPDATE audit SET actor = ? WHERE actor = ? AND {by_person} AND {of_tenant}", [ERASED, user, tenant]
+    )
+    return tx.execute("DELETE FROM memory WHERE tenant = ? AND user_id = ?", [tenant, user]).rowcount
+
+
+def _delete_runs(database: Database, where: str, parameters: list[object]) -> int:
+    """In short transactions, so that running flows are not held up."""
+    query = f"SELECT key, tenant, thread, direct FROM runs WHERE {where} ORDER BY created_at"
+    found = database.read_now(lambda tx: tx.execute(query, parameters).fetchall())
+    for start in range(0, len(found), BATCH):
+        database.write_now(_delete, found[start : start + BATCH])
+    return len(found)
+
+
+def _delete(tx: Transaction, found: list[tuple[str, str, str | None, int]]) -> None:
+    for key, tenant, thread, is_direct in found:
+        runs.lock(tx, key)
+        for table in ("audit", "requests", "ledger"):
+            tx.execute(f"DELETE FROM {table} WHERE run_key = ?", [key])
+        for table in (
+            "checkpoints",
+            "checkpoint_writes",
+        ):  # its own thread, and those of its items and sub-flows
+            tx.execute(f"DELETE FROM {table} WHERE thread_id >= ? AND thread_id < ?", [key, f"{key}0"])
+        gone = tx.execute(
+            "DELETE FROM threads WHERE tenant = ? AND id = ? AND latest_run = ?", [tenant, thread, key]
+        )
+        if gone.rowcount and is_direct and thread:
+            checkpoints.delete_thread(tx, thread.removeprefix(DIRECT_THREAD))
+        tx.execute("DELETE FROM runs WHERE key = ?", [key])

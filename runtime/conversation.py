@@ -1,0 +1,82 @@
+"""A thread's earlier runs, as one agent remembers them: what was asked, its own calls, and the answer."""
+
+import threading
+from typing import Any
+
+from cachetools import LRUCache
+
+from handrail.checkpointers import runs
+from handrail.checkpointers.database import Database
+from handrail.checkpointers.runs import RunRecord
+from handrail.checkpointers.saver import SqlSaver
+from handrail.core.data import digest
+from handrail.core.runs import Status
+from handrail.nodes.journal import Journal
+from handrail.nodes.prompts import as_message
+from handrail.nodes.scope import as_text
+from handrail.nodes.state import Entry
+from handrail.nodes.window import Block, Message
+
+CACHED_TOKENS = 5_000_000
+
+
+class Conversations:
+    def __init__(self, database: Database, saver: SqlSaver) -> None:
+        self._database, self._saver = database, saver
+        self._lock = threading.Lock()
+        # An earlier run has ended, so it never changes. Each is kept with and without its tool traffic.
+        self._cache: LRUCache[tuple[str, str, str], tuple[Block, Block]] = LRUCache(
+            CACHED_TOKENS, lambda blocks: min(blocks[0].tokens + 100, CACHED_TOKENS)
+        )
+
+    async def before(self, run: RunRecord, agent: str, room: int) -> list[Block]:
+        """The latest that fit, oldest first."""
+        blocks: list[Block] = []
+        for key in await self._database.read(runs.earlier_in_thread, run) if run.thread else ():
+            block = next(
+                (block for block in await self._recall(key, run.flow_name, agent) if block.tokens <= room),
+                None,
+            )
+            if block is None:
+                break
+            blocks.append(block)
+            room -= block.tokens
+        return blocks[::-1]
+
+    async def _recall(self, key: str, flow_name: str, agent: str) -> tuple[Block, Block]:
+        with self._lock:
+            if blocks := self._cache.get((key, flow_name, agent)):
+                return blocks
+        run = await self._database.read(runs.get, key)
+        answer = as_text(run.outcome.get("output"))
+        if run.status != Status.COMPLETED:
+            answer = f"[This request ended as {run.status}. Some of it may have been carried out.]"
+        asked, answered = (
+            {"role": "user", "content": as_text(run.input)},
+            {"role": "assistant", "content": answer},
+        )
+        traffic = _traffic(key, await self._saver.values(key), agent) if run.flow_name == flow_name else []
+        blocks = Block.of([asked, *traffic, answered]), Block.of([asked, answered])
+        with self._lock:
+            self._cache[key, flow_name, agent] = blocks
+        return blocks
+
+
+def _traffic(run_key: str, state: dict[str, Any], agent: str) -> list[Message]:
+    journal, turns = Journal(), list[list[Entry]]()
+    journal.catch_up(state.get("log", []))
+    for entry in (
+        entry for visit in journal.visits.values() if visit.node == agent for entry in visit.transcript
+    ):
+        if entry["kind"] == "model":
+            turns.append([])
+        turns[-1].append(entry)
+    messages = []
+    for number, (turn, *answers) in enumerate(turns):
+        # Only turns that called tools and got every result. Ids are made anew, as providers reuse them.
+        if "signature" in turn and len(answers) == len(calls := turn["message"]["tool_calls"]):
+            ids = {call["id"]: digest(run_key, number, call["id"])[:9] for call in calls}
+            renamed = [call | {"id": ids[call["id"]]} for call in calls]
+            messages.append(turn["message"] | {"tool_calls": renamed})
+            messages += [as_message(answer | {"id": ids[answer["id"]]}) for answer in answers]
+    return messages
