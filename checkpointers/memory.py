@@ -22,7 +22,7 @@ def put(tx: Transaction, memory: Memory) -> None:
         """INSERT INTO memory VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (tenant, user_id, key) DO UPDATE
         SET value = excluded.value, source = excluded.source, updated_at = excluded.updated_at,
             expires_at = excluded.expires_at""",
-        memory._replace(value=pack(memory.value), source=pack(memory.source)),  # type: ignore[arg-type]
+        [*memory[:3], pack(memory.value), pack(memory.source), memory.updated_at, memory.expires_at],
     )
 
 
@@ -35,8 +35,8 @@ def find(tx: Transaction, tenant: str, user: str | None = None, key: str | None 
     }
     where = " AND ".join(f"{column} = ?" for column in given)
     query = f"SELECT * FROM memory WHERE {where} AND (expires_at IS NULL OR expires_at > ?) ORDER BY updated_at DESC"
-    found = map(Memory._make, tx.execute(query, [*given.values(), time.time()]).fetchall())
-    return [each._replace(value=unpack(each.value), source=unpack(each.source)) for each in found]  # type: ignore[arg-type]
+    rows = tx.execute(query, [*given.values(), time.time()]).fetchall()
+    return [Memory._make([*row[:3], unpack(row[3]), unpack(row[4]), *row[5:]]) for row in rows]
 
 
 def delete(tx: Transaction, tenant: str, user: str, key: str) -> bool:

@@ -105,10 +105,10 @@ def _rules(draft: Draft, declared: Declared) -> Rules:
         once_per=tuple(map(str, entry.once_per)),
         audit=tuple(map(str, entry.audit)),
         fields=tuple(map(str, entry.fields)),
+        permission=entry.permission and str(entry.permission),
+        approver=entry.approver and str(entry.approver),
+        undo=entry.undo and str(entry.undo),
         **{name: getattr(entry, name) for name in _COPIED},
-        **{
-            name: str(value) for name in ("permission", "approver", "undo") if (value := getattr(entry, name))
-        },  # type: ignore[arg-type]
     )
 
 

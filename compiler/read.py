@@ -27,6 +27,8 @@ _SYNONYMS = {
     "when": "condition", "source": "from", "target": "to", "name": "flow", "edges": "route",
 }  # fmt: skip
 _STAND_INS = {"when": "agent_error"}  # so that the rest of the entry can be checked
+# Left blank, these would quietly switch a guard off.
+_NEVER_BLANK = {"permission", "approver", "undo", "base_url"}
 _MAY_BE_EMPTY = {"tools", "guardrails", "args", *SECTIONS, "limits"}
 
 
@@ -142,7 +144,7 @@ def _known_keys(model: type[Entry], node: Map, what: str, report: Report) -> tup
             dropped.add(name or "?")
             if name is None or name in node or value is None:
                 continue
-        if value is not None:
+        if value is not None and not (value == "" and name in _NEVER_BLANK):
             kept[Text(str(name), key.span)] = value
         elif name not in _MAY_BE_EMPTY:
             report.add(key, "bad-value", f"'{key}' has no value", "give it one, or remove the key")

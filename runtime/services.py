@@ -145,7 +145,9 @@ class Services:
         servers = [
             server for plan in self._plans.values() for member in plan.family() for server in member.servers
         ]
-        await asyncio.gather(*(each.close() for each in [*servers, *self._models.values()]))  # type: ignore[attr-defined]
+        await asyncio.gather(
+            *(s.close() for s in servers), *(model.close() for model in self._models.values())
+        )
         self.database.close()
 
 

@@ -11,6 +11,7 @@ import uuid
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 import psycopg
 import sqlalchemy
@@ -77,7 +78,8 @@ class Worker:
                 "serializer": DBOSPortableJSONSerializer(),
                 "sys_db_idle_transaction_timeout_sec": 10,
                 "use_listen_notify": False,
-                "log_level": "ERROR",
+                # It logs a traceback for each entry that was taken from a stalled worker.
+                "log_level": "CRITICAL",
             }
         )
 
@@ -107,6 +109,9 @@ class Worker:
         except HandrailError as error:
             log.warning("left a run to another worker: %s", error)
             await self._services.database.write(due.wake, key)
+        except Exception:
+            log.exception("an unexpected error stopped a run")
+            raise
 
     def _queue_due_runs(self) -> int:
         found = self._database.write_now(due.find, self._flow, AT_ONCE)
@@ -123,9 +128,14 @@ class Worker:
     def _tidy(self) -> None:
         """DBOS does not notice dead workers. An old entry whose run has no owner is one that they left."""
         old = datetime.fromtimestamp(time.time() - lease_seconds(), UTC).isoformat()
-        quietly = {"queue_name": self._queue, "load_input": False, "load_output": False, "limit": 1000}
-        left = DBOS.list_workflows(status=["PENDING", "ERROR"], dequeued_before=old, **quietly)  # type: ignore[arg-type]
-        done = DBOS.list_workflows(status="SUCCESS", completed_before=old, **quietly)  # type: ignore[arg-type]
+        quietly: dict[str, Any] = {
+            "queue_name": self._queue,
+            "load_input": False,
+            "load_output": False,
+            "limit": 1000,
+        }
+        left = DBOS.list_workflows(status=["PENDING", "ERROR"], dequeued_before=old, **quietly)
+        done = DBOS.list_workflows(status="SUCCESS", completed_before=old, **quietly)
         done += [entry for entry in left if self._is_ownerless(entry.workflow_id.partition("@")[0])]
         if done:
             DBOS.delete_workflows([entry.workflow_id for entry in done])

@@ -77,14 +77,14 @@ def _check_names(draft: Draft, tool: Tool, entry: ToolEntry) -> None:
         (entry.once_per, tool.arguments.schema, "argument"),
         (entry.fields, returned, "result field"),
     ]:
-        known = schema.get("properties")
-        for name in names if known is not None and not schema.get("additionalProperties") else ():
-            if (name if what == "argument" else name.partition(".")[0]) not in known:  # type: ignore[operator]
+        known = schema.get("properties", {})
+        for name in names if "properties" in schema and not schema.get("additionalProperties") else ():
+            if (name if what == "argument" else name.partition(".")[0]) not in known:
                 draft.report.add(
                     name,
                     "unknown-field",
                     f"{tool.name} has no {what} '{name}'",
-                    suggest(name, known or (), "it has"),
+                    suggest(name, known, "it has"),
                 )
 
 

@@ -1,6 +1,5 @@
 """The short notation of `input` and `output`, as JSON Schema."""
 
-import re
 from typing import Any
 
 from handrail.compiler.language.source import Map, Seq, Text
@@ -44,13 +43,15 @@ def _type_schema(key: Text, value: Any, report: Report) -> Schema:
         hint = "write a type such as string, a list of allowed values, or a map of fields"
         report.add(key, "bad-type", f"the field '{key}' has no usable type", hint)
         return {}
-    name, brackets = re.fullmatch(r"(?s)(.*?)((?:\[\]){0,5})\??", value).groups()  # type: ignore[union-attr]
+    name, depth = value.removesuffix("?"), 0
+    while name.endswith("[]") and depth < 5:
+        name, depth = name[:-2], depth + 1
     if name not in TYPES:
         hint = f"did you mean '{_USUAL[name]}'?" if name in _USUAL else suggest(name, TYPES, "the types are")
         report.add(value, "bad-type", f"'{name}' is not a type", hint)
         return {}
     schema: Schema = {} if name == "any" else {"type": name}
-    for _ in range(len(brackets) // 2):
+    for _ in range(depth):
         schema = {"type": "array", "items": schema}
     return schema
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any, TypeVar, overload
 
 F = TypeVar("F")
@@ -37,7 +38,7 @@ def tool(name: Any = None, /, **keys: Any) -> Any:
 
 def declarations(target: object) -> list[Declaration]:
     # Looked up without `getattr`, which a lazy proxy or a mock in a tool file would answer.
-    function = target.__func__ if type(target).__name__ == "method" else target  # type: ignore[attr-defined]
+    function = target.__func__ if isinstance(target, MethodType) else target
     try:
         return list(object.__getattribute__(function, "__dict__").get(MARK, ()))
     except AttributeError:
