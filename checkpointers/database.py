@@ -1,6 +1,7 @@
 """The seam between the stores, which are plain functions of a transaction, and a database engine."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -10,6 +11,9 @@ from handrail.core.errors import ConfigError, StorageError, needs_extra
 
 T = TypeVar("T")
 DEFAULT_URL = "sqlite:///.handrail/runs.db"
+_NO_FILE = re.compile(
+    r"://|^\s*(sqlite|postgres)[\w+]*:|:.*@|(^|\s)(host|dbname|user|password)\s*=", re.IGNORECASE
+)
 
 
 class Rows(Protocol):
@@ -46,9 +50,8 @@ def open_database(url: str | os.PathLike[str] | None, *, create: bool = True) ->
     from handrail.checkpointers.sqlite import SqliteDatabase
 
     path = url.removeprefix("sqlite:///")
-    if "://" in path or path.startswith("sqlite:") or not path:
-        # The rest of the URL may hold a password.
-        scheme = url.partition(":")[0]
+    if not path or _NO_FILE.search(path):
+        scheme = re.split(r"[^\w+]", url)[0]  # the rest may hold a password
         raise ConfigError(
             f"cannot use this '{scheme}' database URL; write sqlite:///PATH or postgresql://..."
         )

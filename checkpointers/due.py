@@ -3,7 +3,9 @@
 import time
 from typing import NamedTuple
 
+from handrail.checkpointers import runs
 from handrail.checkpointers.database import Transaction
+from handrail.checkpointers.runs import RunRecord
 
 
 class Due(NamedTuple):
@@ -25,8 +27,17 @@ def find(tx: Transaction, flow_name: str, limit: int) -> list[Due]:
     return [Due(*row) for row in tx.execute(query, [flow_name, now, now, limit]).fetchall()]
 
 
-def mark_queued(tx: Transaction, runs: list[Due]) -> None:
-    for run in runs:
+def waiting_on_thread(tx: Transaction, new: RunRecord) -> RunRecord | None:
+    """The run that holds a new run's thread, if it is the same user's and its wait is over."""
+    query = """SELECT key FROM runs WHERE tenant = ? AND thread = ? AND user_id = ? AND flow_name = ?
+        AND status = 'waiting_human' AND due_at <= ?"""
+    who = new.identity
+    row = tx.execute(query, [who.tenant, new.thread, who.user, new.flow_name, time.time()]).fetchone()
+    return runs.get(tx, row[0]) if row else None
+
+
+def mark_queued(tx: Transaction, queued: list[Due]) -> None:
+    for run in queued:
         tx.execute("UPDATE runs SET due_at = NULL WHERE key = ? AND due_at = ?", [run.key, run.due_at])
 
 

@@ -116,14 +116,18 @@ def claim(tx: Transaction, key: str, force: bool = False, retries: bool = True) 
     return claimed
 
 
-def release(tx: Transaction, run: RunRecord, status: Status, outcome: dict[str, Any]) -> list[Request]:
+def release(
+    tx: Transaction, run: RunRecord, status: Status, outcome: dict[str, Any], due_in: float = 0
+) -> list[Request]:
     """Record where the run stopped and let go of it. Returns the requests that are left open."""
     check_transition(run.id, run.status, status)
     if status in FINAL:
         requests.void_all(tx, run.key)
     pending = [] if status in FINAL else requests.pending(tx, run.key)
     expiries = [request.expires_at for request in pending if request.expires_at]
-    due_at = {Status.RECEIVED: time.time(), Status.WAITING_HUMAN: min(expiries, default=None)}.get(status)
+    due_at = {Status.RECEIVED: time.time() + due_in, Status.WAITING_HUMAN: min(expiries, default=None)}.get(
+        status
+    )
     # The new epoch keeps a straggler of this owner, such as a heartbeat, from taking the lease back.
     tx.execute(
         "UPDATE runs SET status = ?, outcome = ?, lease_until = 0, due_at = ?, epoch = epoch + 1 WHERE key = ?",

@@ -8,7 +8,7 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg_pool import ConnectionPool
+from psycopg_pool import ConnectionPool, PoolTimeout
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random_exponential
 
 from handrail.checkpointers.batching import BatchingDatabase, Job
@@ -62,7 +62,7 @@ class PostgresDatabase(BatchingDatabase):
 
     def __init__(self, url: str) -> None:
         try:
-            self.settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+            self.settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
         except psycopg.Error:  # whose text may hold the password
             raise ConfigError(
                 "the database URL is not valid; write postgresql://USER:PASSWORD@HOST/NAME"
@@ -95,7 +95,10 @@ class PostgresDatabase(BatchingDatabase):
             wait=wait_random_exponential(0.05, 1),
             reraise=True,
         )
-        return retrying(attempt, jobs)
+        try:
+            return retrying(attempt, jobs)
+        except PoolTimeout as error:  # whose text speaks of the last attempt alone
+            raise psycopg.OperationalError(f"it has not answered for {OUTAGE_SECONDS} seconds") from error
 
     @contextmanager
     def _transaction(self, writes: bool) -> Iterator[Transaction]:
@@ -110,11 +113,15 @@ class PostgresDatabase(BatchingDatabase):
 
     def _open(self) -> "ConnectionPool[Any]":
         with psycopg.connect(**self.settings) as connection:
+            if (encoding := connection.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
+                raise ConfigError(f"the database's encoding is {encoding}; create it with ENCODING 'UTF8'")
             connection.execute(_SESSION)
             connection.execute("SELECT pg_advisory_xact_lock(%s)", [MIGRATION_LOCK])
             # Asked first, since even IF NOT EXISTS needs the right to create a schema.
             if connection.execute("SELECT to_regnamespace('handrail')").fetchone() == (None,):
                 connection.execute("CREATE SCHEMA handrail")
+            elif connection.execute("SELECT current_schema()").fetchone() == (None,):
+                raise ConfigError(f"the role '{connection.info.user}' has no rights on the schema 'handrail'")
             migrate(_Transaction(connection))
         return ConnectionPool(
             kwargs=self.settings | {"autocommit": True},

@@ -185,7 +185,7 @@ def void(tx: Transaction, run_key: str, slot: str, why: str) -> int:
 
 
 def void_under(tx: Transaction, run_key: str, path: str, why: str) -> None:
-    _close(tx, VOID, why, "run_key = ? AND substr(slot, 1, ?) = ?", [run_key, len(path), path])
+    _close(tx, VOID, why, "run_key = ? AND substr(slot, 1, length(?)) = ?", [run_key, path, path])
 
 
 def void_all(tx: Transaction, run_key: str) -> None:

@@ -11,6 +11,7 @@ from handrail.checkpointers import memory
 from handrail.checkpointers.database import Database, Transaction
 from handrail.checkpointers.memory import Memory
 from handrail.core.data import plain, to_json
+from handrail.core.durations import LONGEST
 from handrail.core.errors import InputError
 from handrail.core.identity import checked_id
 
@@ -53,6 +54,8 @@ def _apply(tx: Transaction, op: Op) -> Any:
         case PutOp(value=None):
             memory.delete(tx, *_owner(op.namespace), checked_id("key", op.key))
         case PutOp():
+            if op.ttl is not None and not 0 < op.ttl * 60 <= LONGEST:
+                raise InputError("ttl is in minutes, above zero and up to ten years; None never expires")
             now = time.time()
             expires_at = now + op.ttl * 60 if op.ttl else None
             memory.put(

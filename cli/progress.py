@@ -14,6 +14,7 @@ class Progress:
         self._console = console(stderr=True)
         self._spinner = self._console.status("")
         self._at_work: Counter[str] = Counter()
+        self.run_id: str | None = None
 
     def __enter__(self) -> Self:
         if self._console.is_terminal:
@@ -27,6 +28,7 @@ class Progress:
         node, data = str(event.node), event.data
         match event.kind:
             case "run_started":
+                self.run_id = event.run_id
                 self._line((f"{event.run_id} {'goes on' if data['resumed'] else 'started'}", "dim"))
             case "node_started":
                 self._at_work[node] += 1

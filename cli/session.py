@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import typer
 from rich.prompt import Prompt
 
-from handrail.cli.display import console, describe_request, print_run
+from handrail.cli.display import console, describe_request, print_next_steps, print_run
 from handrail.cli.options import json_or_text, own_name
 from handrail.cli.progress import Progress
 from handrail.cli.reporting import exit_status, lines, print_json, set_up_logging
@@ -50,6 +50,8 @@ class Session:
 
     def chat(self, compiled: Compiled, start: dict[str, Any]) -> None:
         err = console(stderr=True)
+        with suppress(ImportError):
+            import readline  # noqa: F401  # importing it gives `input` line editing
         err.print(f"On the thread {start['thread']}; --thread comes back to it.", style="dim")
         with self._open(compiled) as flow, suppress(EOFError):
             while True:
@@ -71,10 +73,18 @@ class Session:
 
     def _see_through(self, flow: Flow, begin: Callable[[Flow, Progress], Run], can_ask: bool) -> Run:
         with _output_to_stderr():
-            with Progress() as progress:
-                run = begin(flow, progress)
-            while run.pending and can_ask and (answered := self._ask(flow, run)):
-                run = answered
+            try:
+                with Progress() as progress:
+                    run = begin(flow, progress)
+                while run.pending and can_ask and (answered := self._ask(flow, run)):
+                    run = answered
+            except KeyboardInterrupt:
+                print("\nStopped.", file=sys.stderr)
+                if progress.run_id:
+                    print_next_steps(
+                        Run(progress.run_id, Status.FAILED_RETRYABLE), self.db, console(stderr=True)
+                    )
+                raise
         return run
 
     def decide(self, flow: Flow, progress: Progress, request_id: str, decision: str, value: Any) -> Run:
@@ -108,9 +118,6 @@ def _output_to_stderr() -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr):
             yield
-    except KeyboardInterrupt:
-        print("\nStopped. `handrail resume RUN_ID` goes on with the run.", file=sys.stderr)
-        raise
     finally:
         os.dup2(saved, 1)
         os.close(saved)

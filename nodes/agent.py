@@ -95,6 +95,7 @@ async def _ask(agent: Agent, step: Step, prompt: Prompt) -> Reply:
         try:
             reply = await _ask_one(agent, step, model, prompt)
         except TimeoutError:
+            await step.frame.run.lease.renew()  # which fails, if the call was cut short by a cancellation
             await budget.seconds_left(step.frame)
             problems.append(f"the model '{model.name}' did not answer before the deadline")
         except ModelError as error:
@@ -114,10 +115,13 @@ async def _ask_one(agent: Agent, step: Step, model: ModelPlan, prompt: Prompt) -
     client = frame.run.services.model(model)
     with span("chat", client.id) as attributes:
         attributes |= {"gen_ai.provider.name": client.provider, "gen_ai.agent.name": agent.name}
+        limit = asyncio.timeout(seconds_left)
         try:
-            async with asyncio.timeout(seconds_left):
+            async with limit:
+                frame.run.thinking.add(limit)
                 reply = await client.reply(prompt)
         finally:
+            frame.run.thinking.discard(limit)
             seconds, message = time.monotonic() - started, reply and reply.message
             frame.audit(
                 "model", agent.name, client.id, "ok" if reply else "failed", seconds=seconds, payload=message

@@ -59,6 +59,8 @@ class ActiveRun:
     wants_tokens: bool = False
     writing: dict["asyncio.Future[Any]", float] = field(default_factory=dict)
     """Writes under way, with the loop times of their timeouts. A stretch that is cut short waits for them."""
+    thinking: set[asyncio.Timeout] = field(default_factory=set)
+    """The time limits of model calls under way."""
 
     @property
     def record(self) -> RunRecord:
@@ -71,6 +73,11 @@ class ActiveRun:
             except (Exception, SystemExit):  # whoever watches a run must not be able to break it
                 self.listener = None
                 log.exception("an event listener failed, and gets no more of this run's events")
+
+    def stop_thinking(self) -> None:
+        for limit in self.thinking:
+            if not limit.expired():
+                limit.reschedule(0)
 
     def lock(self, name: str) -> asyncio.Lock:
         return _locks.setdefault((asyncio.get_running_loop(), self.record.key, name), asyncio.Lock())

@@ -18,6 +18,12 @@ from handrail.nodes.state import Entry
 from handrail.nodes.window import Block, Message
 
 CACHED_TOKENS = 5_000_000
+TOO_LONG = Block.of(
+    [
+        {"role": "user", "content": "[This exchange is too long to show.]"},
+        {"role": "assistant", "content": "[Not shown.]"},
+    ]
+)
 
 
 class Conversations:
@@ -31,12 +37,12 @@ class Conversations:
 
     async def before(self, run: RunRecord, agent: str, room: int) -> list[Block]:
         """The latest that fit, oldest first."""
-        blocks: list[Block] = []
+        blocks, half = list[Block](), room // 2
         for key in await self._database.read(runs.earlier_in_thread, run) if run.thread else ():
-            block = next(
-                (block for block in await self._recall(key, run.flow_name, agent) if block.tokens <= room),
-                None,
-            )
+            whole, brief = await self._recall(key, run.flow_name, agent)
+            # One huge message must not hide all that came before it.
+            choices = (whole, brief, TOO_LONG) if brief.tokens > half else (whole, brief)
+            block = next((block for block in choices if block.tokens <= room), None)
             if block is None:
                 break
             blocks.append(block)

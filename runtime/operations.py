@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from handrail.checkpointers import leases, requests, runs
+from handrail.checkpointers import due, leases, requests, runs
 from handrail.checkpointers.database import Transaction
 from handrail.checkpointers.leases import Lease
 from handrail.checkpointers.requests import EXPIRED, VOID, RequestRecord
@@ -20,16 +20,29 @@ from handrail.runtime.services import Services
 from handrail.runtime.stretch import Observer, advance
 
 OWNER_POLL_SECONDS = 0.05
+ROLLOUT_SECONDS = 15 * 60
 
 
 async def start(services: Services, given: Any, options: Start, observer: Observer) -> Run:
     plan = services.deployed
     record = new_run(plan, services.text, given, options)
     services.check_environment(plan, record.identity.tenant)
-    record.lease_until = time.time() + runs.lease_seconds()
-    if existing := await services.database.write(runs.create, record, services.text):
+    try:
+        existing = await _create_owned(services, record)
+    except ConflictError:
+        overdue = await services.database.read(due.waiting_on_thread, record)
+        if overdue is None:
+            raise
+        await _carry_on(services, await _ready_plan(services, overdue), overdue, Observer())
+        existing = await _create_owned(services, record)
+    if existing:
         return await _view(services, existing)
     return await advance(services, plan, record, observer, is_new=True)
+
+
+async def _create_owned(services: Services, record: RunRecord) -> RunRecord | None:
+    record.lease_until = time.time() + runs.lease_seconds()
+    return await services.database.write(runs.create, record, services.text)
 
 
 async def submit(services: Services, given: Any, options: Start) -> Run:
@@ -47,8 +60,15 @@ async def work_on(services: Services, key: str) -> Run | None:
     try:
         plan = await _ready_plan(services, record)
     except (ConfigError, InputError) as error:
-        outcome = record.outcome | {"error": str(error)}
-        await Lease(services.database, record).write(leases.release, record, Status.FAILED_RETRYABLE, outcome)
+        # A new run may be from a deployment that is still rolling out, whose workers will have what it needs.
+        is_new = time.time() - record.created_at < ROLLOUT_SECONDS
+        status, lease = (
+            Status.RECEIVED if is_new else Status.FAILED_RETRYABLE,
+            Lease(services.database, record),
+        )
+        await lease.write(
+            leases.release, record, status, record.outcome | {"error": str(error)}, lease.seconds / 3
+        )
         return await _view(services, record)
     return await advance(services, plan, record, Observer(is_worker=True), is_new=False)
 

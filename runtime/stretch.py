@@ -58,7 +58,7 @@ async def advance(services: Services, plan: Plan, record: RunRecord, observer: O
     if not is_new:
         services.cache.clear(record.identity.tenant)  # it may have written in another process
     run.emit("run_started", resumed=not is_new)
-    heartbeat, owner = asyncio.create_task(_keep_lease(run.lease)), asyncio.current_task()
+    heartbeat, owner = asyncio.create_task(_keep_lease(run)), asyncio.current_task()
     assert owner
     services.owners[record.key] = owner
     try:
@@ -108,7 +108,7 @@ async def _until_it_stops(frame: Frame, observer: Observer) -> Run | None:
         goes_back = observer.is_worker and isinstance(error, asyncio.CancelledError | StorageError)
         with suppress(StorageError, LeaseLostError):  # then the lease runs out by itself
             status = Status.RECEIVED if goes_back else Status.FAILED_RETRYABLE
-            await asyncio.shield(release(frame, status, _describe(error)))
+            await asyncio.shield(release(frame, status, _describe(error, goes_back)))
         raise
     return await release(frame, Status.COMPLETED)
 
@@ -134,9 +134,9 @@ async def release(frame: Frame, status: Status, error: str | None = None) -> Run
     return Run(record.id, status, pending=pending, usage=replace(record.usage), **deepcopy(outcome))
 
 
-def _describe(error: BaseException) -> str:
+def _describe(error: BaseException, goes_back: bool) -> str:
     if isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
-        return "the run was interrupted; resume it to go on"
+        return f"the run was interrupted; {'another worker goes on' if goes_back else 'resume it to go on'}"
     return (
         str(error)
         if isinstance(error, HandrailError)
@@ -150,11 +150,12 @@ async def _let_writes_finish(run: ActiveRun) -> None:
         await asyncio.wait(run.writing, timeout=max(run.writing.values()) - asyncio.get_running_loop().time())
 
 
-async def _keep_lease(lease: Lease) -> None:
-    with suppress(LeaseLostError):
-        while True:
-            await asyncio.sleep(lease.seconds / HEARTBEATS_PER_LEASE)
-            try:
-                await lease.renew()
-            except StorageError as error:
-                log.warning("could not renew the lease of run %s: %s", lease.run.id, error)
+async def _keep_lease(run: ActiveRun) -> None:
+    while True:
+        await asyncio.sleep(run.lease.seconds / HEARTBEATS_PER_LEASE)
+        try:
+            await run.lease.renew()
+        except LeaseLostError:
+            run.stop_thinking()
+        except StorageError as error:
+            log.warning("could not renew the lease of run %s: %s", run.record.id, error)

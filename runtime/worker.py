@@ -21,7 +21,7 @@ from handrail.checkpointers import due, runs
 from handrail.checkpointers.postgres import PostgresDatabase
 from handrail.checkpointers.runs import lease_seconds
 from handrail.core.data import digest
-from handrail.core.errors import HandrailError, NotFoundError
+from handrail.core.errors import ConfigError, HandrailError, NotFoundError
 from handrail.core.loops import run_sync, stop
 from handrail.runtime import operations
 from handrail.runtime.services import Services
@@ -29,6 +29,7 @@ from handrail.runtime.services import Services
 log = logging.getLogger("handrail")
 POLL_SECONDS = 0.2
 AT_ONCE = 200
+_DBOS_IN_USE = threading.Lock()  # its state is global
 
 
 class Worker:
@@ -41,7 +42,15 @@ class Worker:
 
     def serve(self, stopping: threading.Event, grace: float) -> None:
         """Until `stopping` is set. Runs then get `grace` seconds, and those still at work go back."""
-        self._launch()
+        if not _DBOS_IN_USE.acquire(blocking=False):
+            raise ConfigError("this process is already a worker; start a process for each flow")
+        try:
+            self._launch()
+            self._work_until(stopping, grace)
+        finally:
+            _DBOS_IN_USE.release()
+
+    def _work_until(self, stopping: threading.Event, grace: float) -> None:
         log.info("working on %s", self._flow)
         next_tidying = 0.0
         try:

@@ -139,3 +139,21 @@ def test_storage_grows_with_the_text(project):
     short, long = sizes[1] - sizes[0], sizes[2] - sizes[1]
     print(f"bytes per step of 1,000 characters: {short // 200} at 200 steps, {long // 400} at 400")
     assert long <= 2.5 * short and long <= 3 * 400 * 1000
+
+
+def test_neither_memory_nor_one_huge_message_pushes_out_the_conversation(project):
+    project.script("clerk", say())
+    flow = project.one_agent("memory.propose", f"{REMEMBERING}\nlimits: {{max_context: 8000}}")
+    for number in range(50):
+        flow.store.put(("default", "ana"), f"fact{number}", {"value": "字" * 1000})
+    for message in ("I am in Oslo", "x" * 100_000, "where am I?"):
+        flow.invoke(message, thread="t", user="ana")
+    messages = project.model.requests[-1]["messages"]
+    assert tokens_in(messages) <= 8000
+    assert all(text in json.dumps(messages) for text in ("Oslo", "too long to show", "fact49"))
+
+
+@pytest.mark.parametrize("ttl", [0, -1, 1e12])
+def test_an_impossible_ttl_is_refused(project, ttl):
+    with pytest.raises(handrail.InputError, match="ttl is in minutes"):
+        project.one_agent().store.put(("acme", "ana"), "k", {}, ttl=ttl)

@@ -8,7 +8,7 @@ import threading
 import time
 
 import pytest
-from support.project import call, result, say, together
+from support.project import call, result, say, together, wait_until
 
 import handrail
 from handrail import Status, tool
@@ -296,3 +296,58 @@ handrail.compile("flow.yaml").invoke("private request", thread="t")
         and inner[1]["attributes"]["error.type"] == "bad_arguments"
     )
     assert {span["parent_id"] for span in inner} == {root["context"]["span_id"]} and "private" not in output
+
+
+@pytest.mark.parametrize("written", ["sk-secret", "'sk-secret${NONE:-}'", "&key >-\n      sk-secret"])
+def test_a_waiting_run_survives_its_key_moving_to_a_variable(project, written):
+    agent = "agent:\n  name: clerk\n  tools: payment.refund\n  system: |\n    clerk\n    # Key rules\n"
+    project.script("clerk", LARGE, say())
+    old = f"flow: f # é\n# api_key: sk-secret-old\nmodel:\n  - name: m\n    api_key: {written}\n{agent}"
+    request = project.compile(old).invoke("go").pending[0]
+    project.monkeypatch.setenv("KEY", "sk-secret-new")
+    deployed = project.compile(f"flow: f\nmodel:\n  - name: m\n    api_key: ${{KEY}}\n{agent}")
+    assert deployed.decide(request.id, "approve").status == "completed"
+    assert project.model.headers[-1]["Authorization"] == "Bearer sk-secret-new"
+    assert "sk-secret" not in project.stored() and "# Key rules" in str(project.model.requests[-1])
+
+
+def test_cancelling_drops_the_model_call_under_way(project):
+    project.monkeypatch.setenv("HANDRAIL_LEASE_SECONDS", "2")
+    project.script("clerk", LARGE | {"delay": 600})
+    flow = project.one_agent()
+    threading.Thread(target=lambda: wait_until(lambda: project.model.requests) and flow.cancel("r")).start()
+    assert (flow.invoke("go", run_id="r").status, len(project.model.requests)) == ("cancelled", 1)
+
+
+def test_a_new_message_sees_to_an_expired_request_on_its_thread(project):
+    project.script("clerk", LARGE, say(), say("second"), in_order=True)
+    flow = project.one_agent(more="tool: {name: payment.refund, approval_timeout: 100ms}")
+    first = flow.invoke("go", thread="t")
+    time.sleep(0.2)
+    assert flow.invoke("again", thread="t").output == "second"
+    assert (flow.get(first.run_id).status, project.paid()) == ("completed", [])
+
+
+def test_allow_false_switches_a_tool_off_for_waiting_runs(project):
+    project.script("clerk", LARGE, say())
+    request = project.one_agent().invoke("go").pending[0]
+    deployed = project.one_agent("order.query", "tool: {name: payment.refund, allow: false}")
+    assert (deployed.decide(request.id, "approve").status, project.paid()) == ("completed", [])
+
+
+@pytest.mark.parametrize("url", ["postgresql:/u:hunter2@/a", "host=h password=hunter2", "u:hunter2@h/a"])
+def test_a_mistyped_address_is_not_taken_for_a_file_or_repeated(project, url):
+    with pytest.raises(handrail.ConfigError, match="cannot use this") as caught:
+        project.one_agent(db=url)
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.databases("postgres")
+def test_a_database_that_cannot_hold_all_text_is_refused(project, cluster):
+    project.script("clerk", say())
+    flow = project.one_agent(db=cluster.new_database("ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0"))
+    assert flow.get(flow.invoke("go", user="张").run_id).status == "completed"
+    with pytest.raises(handrail.ConfigError, match="LATIN1"):
+        project.one_agent(db=cluster.new_database("ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")).invoke(
+            "go"
+        )

@@ -4,6 +4,7 @@ import os
 import random
 import signal
 import subprocess
+import threading
 import time
 from collections import Counter
 
@@ -57,7 +58,30 @@ def test_a_run_whose_tool_is_gone_says_so_and_stays_resumable(project):
     project.one_agent()
     start_worker(project)
     assert "no tool 'extra'" in wait_until(lambda: flow.get("r").error)
+    project.query("UPDATE runs SET created_at = 1, due_at = 1")
+    wait_until(lambda: flow.get("r").status == "failed_retryable")
     assert flow.resume("r").status == "completed"
+
+
+def test_a_run_from_a_newer_deployment_waits_for_one_of_its_workers(project):
+    project.monkeypatch.setenv("HANDRAIL_LEASE_SECONDS", "3")
+    project.script("clerk", say())
+    extra = handrail.tool("extra", risk="read_only")(lambda: None)
+    flow = project.one_agent("extra", tools=[extra])
+    flow.submit("go", run_id="r")
+    other = project.one_agent()
+    start_worker(project)
+    wait_until(lambda: flow.get("r").error)
+    stopping = threading.Event()
+    newer = threading.Thread(target=flow.work, args=[stopping])
+    newer.start()
+    try:
+        wait_until(lambda: flow.get("r").status == "completed")
+        with pytest.raises(handrail.ConfigError, match="already a worker"):
+            other.work(stopping)
+    finally:
+        stopping.set()
+        newer.join()
 
 
 def test_concurrency_is_limited_per_worker_and_per_tenant(project):

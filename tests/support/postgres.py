@@ -53,8 +53,8 @@ class Cluster:
     def _url(self, name):
         return f"postgresql://test:hunter2@/{name}?host={self._folder}"
 
-    def new_database(self):
+    def new_database(self, options=""):
         name = f"test_{next(self._numbers)}"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return self._url(name)
