@@ -14,7 +14,7 @@ T = TypeVar("T")
 SHUTDOWN_SECONDS = 10
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process id: threads do not survive a fork
-_starting = threading.Lock()
+_starting = threading.RLock()  # a finaliser may ask for the loop at any moment
 
 
 def _background_loop() -> asyncio.AbstractEventLoop:

@@ -1,6 +1,7 @@
 """What all runs of one `Flow` share: the database, models, graphs and the flow texts in use."""
 
 import asyncio
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -17,6 +18,7 @@ from handrail.compiler.passes import Compiled, compile_plan
 from handrail.compiler.secrets import restore
 from handrail.core.environment import require
 from handrail.core.errors import ConfigError, FlowError, InputError, cannot_go_on
+from handrail.core.loops import detach
 from handrail.core.text import suggest
 from handrail.nodes.models.interface import Model
 from handrail.nodes.models.settings import DEFAULT_MODEL, address_of
@@ -51,6 +53,8 @@ class Services:
         self.owners: dict[str, asyncio.Task[Any]] = {}
         """By run key, the tasks of this process that are advancing runs."""
         self._refuse_misnamed_models()
+        # A flow that is dropped without `close` must not leave its MCP servers running.
+        weakref.finalize(self, _abandon, self._plans, self._models).atexit = False
 
     def _refuse_misnamed_models(self) -> None:
         """A slip in a name would send to an endpoint what was meant for the caller's own model."""
@@ -142,13 +146,17 @@ class Services:
 
     async def close(self) -> None:
         await self.let_go(list(self.owners))
-        servers = [
-            server for plan in self._plans.values() for member in plan.family() for server in member.servers
-        ]
-        await asyncio.gather(
-            *(s.close() for s in servers), *(model.close() for model in self._models.values())
-        )
+        await _disconnect(self._plans, self._models)
         self.database.close()
+
+
+async def _disconnect(plans: dict[str, Plan], models: dict[tuple[Any, ...], Model]) -> None:
+    servers = [server for plan in plans.values() for member in plan.family() for server in member.servers]
+    await asyncio.gather(*(s.close() for s in servers), *(model.close() for model in models.values()))
+
+
+def _abandon(plans: dict[str, Plan], models: dict[tuple[Any, ...], Model]) -> None:
+    detach(_disconnect(plans, models))
 
 
 def _models_of(plan: Plan) -> list[ModelPlan]:

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import json
 import os
 import signal
@@ -261,3 +262,16 @@ def test_it_works_with_npms_reference_servers(project, npm_servers):
     total, weather, image, before, _, after = data(project)
     assert "5" in total and "temperature" in weather and image[1]["mimeType"] == "image/png"
     assert (before["content"], after["content"]) == ("first", "second")
+
+
+def test_a_flow_that_is_dropped_without_close_stops_its_servers(project, caplog):
+    with_bank(project, Bank(project, "stdio"))
+    project.script("clerk", call("bank.whoami"), say())
+    assert handrail.compile(project.folder / "flow.yaml").invoke("go").status == "completed"
+
+    def is_collected():
+        gc.collect()
+        return is_gone(data(project)[0]["pid"])
+
+    wait_until(is_collected, 40)
+    assert "Task was destroyed" not in caplog.text
