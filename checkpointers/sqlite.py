@@ -58,7 +58,7 @@ class SqliteDatabase(BatchingDatabase):
                 )
             self._path.parent.mkdir(parents=True, exist_ok=True)
         connection = sqlite3.connect(
-            self._path or ":memory:", BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self._path or ":memory:", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         try:
             for setting in _SETTINGS:

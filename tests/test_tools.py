@@ -64,7 +64,7 @@ def test_arguments_arrive_as_the_types_that_the_function_asks_for(project):
             "force: unknown name (known: order_id, amount, currency)",
         ),
         ("[1]", "must be a JSON object"),
-        ("[" * 5000, "nested more than 100 deep"),
+        ("[" * 5000 + "]" * 5000, "nested more than 100 deep"),
     ],
 )
 def test_bad_arguments_come_back_as_one_sentence_a_bounded_number_of_times(project, arguments, told):
