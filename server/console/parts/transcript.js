@@ -1,0 +1,136 @@
+// A run's events as they read in the chat: text, tool calls and requests, in the order that they came.
+import { fill, h } from "../lib/dom.js";
+import { language, t } from "../lib/i18n.js";
+import { isRecord, own, same, stringify } from "../lib/json.js";
+import * as words from "../lib/words.js";
+import { requestCard } from "./request.js";
+import { exactView, valueView } from "./values.js";
+import { badge } from "./widgets.js";
+
+function resultView(renderers, { tool, data, args }) {
+  try {
+    const custom = own(renderers, tool)?.(data, { args, h, language });
+    if (custom instanceof Node || typeof custom === "string") return custom;
+  } catch (error) {
+    console.warn(`The renderer for ${tool} failed.`, error);
+  }
+  return valueView(data);
+}
+
+const glance = (args) =>
+  (isRecord(args) ? Object.values(args) : [])
+    .map((value) => (typeof value === "string" ? value : stringify(value)))
+    .join(" · ");
+
+function toolRow(renderers) {
+  const [summary, args, result] = [h("summary"), h("div.arguments"), h("div.result")];
+  const node = h("div.tool", {}, h("details", {}, summary, args), result);
+  let call;
+  function show(state, latest = call) {
+    call = latest;
+    node.dataset.state = state;
+    fill(
+      summary,
+      h("code", {}, call.tool),
+      h("span.glance", {}, glance(call.args)),
+      badge(words.outcome(state)),
+    );
+    fill(args, exactView(call.args));
+    fill(
+      result,
+      state === "ok" && call.data != null && resultView(renderers, call),
+      state === "failed" && h("p.failure", {}, words.sentence(call.error)),
+      call.note && h("p.muted", {}, words.sentence(call.note)),
+    );
+  }
+  return { node, show };
+}
+
+const speech = (speaker, content) => h("div.speech", {}, speaker && h("span.speaker", {}, speaker), content);
+const resultOf = (speaker, value) =>
+  speech(speaker, typeof value === "string" ? h("p.text", {}, value) : h("div.card", {}, valueView(value)));
+
+export function transcript({ graph, renderers }, onDecided) {
+  const node = h("div.transcript");
+  const agents = new Set(graph?.nodes.filter(({ kind }) => kind === "agent").map(({ name }) => name));
+  const [calls, cards] = [new Map(), new Map()];
+  const speaking = new Map(); // the text that each visit has under way
+  let streamed = []; // the pieces of text since the last other event
+  let lastShown;
+
+  function addToken(speaker, { visit, text }) {
+    if (!speaking.has(visit)) {
+      const paragraph = h("p.text");
+      speaking.set(visit, { speaker, paragraph, block: node.appendChild(speech(speaker, paragraph)) });
+    }
+    streamed.push(speaking.get(visit).paragraph.appendChild(new Text(text)));
+  }
+  /** Ends the text of a visit, or of the whole node if the event names none. Returns what was ended. */
+  function endText(speaker, { visit }) {
+    const ended = [...speaking].filter(([key, text]) =>
+      visit == null ? text.speaker === speaker : key === visit,
+    );
+    for (const [key] of ended) speaking.delete(key);
+    return ended.map(([, { block }]) => block);
+  }
+  function showCall(speaker, data, state) {
+    endText(speaker, data);
+    if (!calls.has(data.call)) {
+      calls.set(data.call, toolRow(renderers));
+      node.append(calls.get(data.call).node);
+    }
+    calls.get(data.call).show(state, data);
+    lastShown = data.data;
+  }
+  function showResult(speaker, data) {
+    const [block, ...others] = endText(speaker, data);
+    if (!agents.has(speaker) || others.length) return;
+    // The result replaces its own stream, which may have been JSON, or held the model's thinking.
+    const view = resultOf(speaker, (lastShown = data.result));
+    if (block) block.replaceWith(view);
+    else node.append(view);
+  }
+  function addRequest({ id }) {
+    if (cards.has(id)) return;
+    cards.set(id, requestCard(id, onDecided));
+    node.append(cards.get(id).node);
+    cards
+      .get(id)
+      .refresh()
+      .catch(() => {}); // `settle` tries again, and reports
+  }
+
+  const handlers = {
+    token: addToken,
+    run_started: () => streamed.forEach((piece) => piece.remove()),
+    retry: (speaker, data) => endText(speaker, data).forEach((block) => block.remove()),
+    tool_started: (speaker, data) => showCall(speaker, data, "running"),
+    tool_finished: (speaker, data) => showCall(speaker, data, data.success ? "ok" : "failed"),
+    node_finished: showResult,
+    request: (_, data) => addRequest(data),
+    fallback(speaker, data) {
+      endText(speaker, data);
+      node.append(h("p.aside", {}, t("{node} failed, so: {action}", { node: speaker, action: data.action })));
+    },
+  };
+
+  function add(event) {
+    own(handlers, event.kind)?.(event.node, event.data);
+    if (event.kind !== "token") streamed = [];
+  }
+
+  /** Brings everything in line with a run that has stopped. Its events may be missing, wholly or in part. */
+  async function settle(run) {
+    for (const row of calls.values()) {
+      if (["running", "paused"].includes(row.node.dataset.state)) {
+        row.show(run.status === "waiting_human" ? "paused" : "started");
+      }
+    }
+    if (run.status === "completed" && run.output != null && !same(run.output, lastShown)) {
+      node.append(resultOf(null, (lastShown = run.output)));
+    }
+    run.pending.forEach(addRequest);
+    await Promise.all([...cards.values()].map((card) => card.refresh()));
+  }
+  return { node, add, settle };
+}
