@@ -1,12 +1,15 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-PACKAGES := checkpointers cli compiler core evaluation nodes runtime
+PACKAGES := checkpointers cli compiler core evaluation nodes runtime server
 
-.PHONY: demo test lint bench crash-test chaos-test clean
+.PHONY: demo console test lint bench crash-test chaos-test clean
 
 demo: $(VENV)/.installed
 	@$(BIN)/python flows/refund/demo.py
+
+console: $(VENV)/.installed
+	@$(BIN)/python flows/refund/demo.py console
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -n 3 -ra
@@ -22,6 +25,7 @@ lint: $(VENV)/.installed
 bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/runs.py
 	$(BIN)/python benchmarks/compiling.py
+	$(BIN)/python benchmarks/streaming_clients.py
 	$(BIN)/python benchmarks/long_threads.py
 
 crash-test: $(VENV)/.installed
@@ -34,7 +38,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Handrail needs Python 3.11 or later: make PYTHON=python3.11")'
 	@echo "Setting up $(VENV); this takes a minute or two, once."
 	@$(PYTHON) -m venv $(VENV)
-	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[workers,tracing,test,lint]'
+	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[server,studio,workers,tracing,test,lint]'
 	@touch $@
 
 clean:

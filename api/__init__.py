@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from handrail.core.errors import StorageError as StorageError
     from handrail.core.errors import ToolError as ToolError
     from handrail.core.events import Event as Event
+    from handrail.core.identity import Identity as Identity
     from handrail.core.identity import ToolContext as ToolContext
     from handrail.core.runs import Request as Request
     from handrail.core.runs import Run as Run
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from handrail.nodes.tools.decorator import tool as tool
     from handrail.runtime.flow import Flow as Flow
     from handrail.runtime.flow import compile as compile
+    from handrail.runtime.studio import studio_graph as studio_graph
+    from handrail.server.mounting import mount as mount
 
 _NAMES = {
     "compiler.passes": "check",
@@ -32,10 +35,12 @@ _NAMES = {
     "core.errors": "ConfigError ConflictError FlowError HandrailError InputError NotFoundError "
     "PermissionDeniedError RunError StorageError ToolError",
     "core.events": "Event",
-    "core.identity": "ToolContext",
+    "core.identity": "Identity ToolContext",
     "core.runs": "Request Run Status Usage",
     "nodes.tools.decorator": "tool",
     "runtime.flow": "Flow compile",
+    "runtime.studio": "studio_graph",
+    "server.mounting": "mount",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

@@ -22,6 +22,11 @@ def find(tx: Transaction, flow_name: str, limit: int) -> list[Due]:
             SELECT key FROM runs WHERE flow_name = ? AND due_at <= ? AND lease_until > ? FOR UPDATE SKIP LOCKED)""",
         [flow_name, now, now],
     )
+    return unowned(tx, flow_name, limit)
+
+
+def unowned(tx: Transaction, flow_name: str, limit: int) -> list[Due]:
+    now = time.time()
     query = """SELECT key, tenant, due_at FROM runs WHERE flow_name = ? AND due_at <= ? AND lease_until <= ?
         ORDER BY due_at LIMIT ?"""
     return [Due(*row) for row in tx.execute(query, [flow_name, now, now, limit]).fetchall()]

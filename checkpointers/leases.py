@@ -5,24 +5,30 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from handrail.checkpointers import audit, requests, runs
+from handrail.checkpointers import audit, feed, requests, runs
 from handrail.checkpointers.audit import AuditEvent
 from handrail.checkpointers.database import Database, Transaction
 from handrail.checkpointers.runs import RunRecord, lease_seconds
 from handrail.core.data import pack
 from handrail.core.errors import HandrailError, LeaseLostError
+from handrail.core.events import Event
 from handrail.core.runs import FINAL, Request, Status, check_transition
 
 T = TypeVar("T")
+EVENTS_PER_EPOCH = 1_000_000_000
 
 
 class Lease:
-    """The run's status, usage and audit events change in memory, and ride along with the owner's next write."""
+    """The run's status, usage and events change in memory, and ride along with the owner's next write."""
 
     def __init__(self, database: Database, run: RunRecord) -> None:
         self.database, self.run, self.seconds = database, run, lease_seconds()
         self._since = time.monotonic()
         self._events: list[AuditEvent] = []
+        self._lines: list[feed.Line] = []
+        self.last_event_id = run.epoch * EVENTS_PER_EPOCH
+        """Each owner counts in a range of its own, so an id that a crash lost is never given out again."""
+        self.on_audit: Callable[[AuditEvent], None] | None = None
 
     @property
     def worked(self) -> float:
@@ -33,6 +39,11 @@ class Lease:
         self, kind: audit.Kind, actor: str, subject: str | None, outcome: str | None = None, **more: Any
     ) -> None:
         self._events.append(audit.event(self.run.key, kind, actor, subject, outcome, **more))
+        if self.on_audit:
+            self.on_audit(self._events[-1])
+
+    def keep(self, event: Event) -> None:
+        self._lines.append(feed.line(event))
 
     def become(self, status: Status, step: int | None = None) -> None:
         if status != self.run.status:
@@ -41,11 +52,11 @@ class Lease:
             self.audit("status", audit.SYSTEM, status.value, step=step)
 
     async def write(self, work: Callable[..., T], *args: Any) -> T:
-        events, self._events = self._events, []
+        events, lines, self._events, self._lines = self._events, self._lines, [], []
         try:
-            return await self.database.write(self._fenced, self.run.status, events, work, args)
+            return await self.database.write(self._fenced, self.run.status, events, lines, work, args)
         except HandrailError:
-            self._events[:0] = events
+            self._events[:0], self._lines[:0] = events, lines
             raise
 
     async def renew(self) -> None:
@@ -54,13 +65,14 @@ class Lease:
     async def leave_trail(self) -> None:
         """What an owner did before it lost the run still belongs in the audit trail."""
         events, self._events = [event for event in self._events if event.kind != "status"], []
-        await self.database.write(_append_if_kept, self.run.key, events)
+        await self.database.write(_append_if_kept, self.run.key, events, self._lines)
 
     def _fenced(
         self,
         tx: Transaction,
         status: Status,
         events: list[AuditEvent],
+        lines: list[feed.Line],
         work: Callable[..., T],
         args: tuple[Any, ...],
     ) -> T:
@@ -76,11 +88,13 @@ class Lease:
         if not renewed.rowcount:
             raise LeaseLostError(f"run {run.id} was cancelled, or taken over by another process")
         audit.append(tx, run.key, events)
+        feed.append(tx, run.key, lines)
         return work(tx, *args)
 
 
-def _append_if_kept(tx: Transaction, key: str, events: list[AuditEvent]) -> None:
+def _append_if_kept(tx: Transaction, key: str, events: list[AuditEvent], lines: list[feed.Line]) -> None:
     audit.append(tx, runs.get(tx, runs.lock(tx, key)).key, events)
+    feed.append(tx, key, lines)
 
 
 def claim(tx: Transaction, key: str, force: bool = False, retries: bool = True) -> RunRecord | None:

@@ -32,6 +32,7 @@ class RequestRecord:
     decision: str | None = None
     value: Any = None
     decided_by: str | None = None
+    created_at: float = 0
 
     @property
     def id(self) -> str:
@@ -42,16 +43,16 @@ def new_id() -> str:
     return f"req_{secrets.token_hex(8)}"
 
 
-_SELECT = """SELECT id, kind, detail, expires_at, run_key, slot, digest, subject, decision, value, decided_by
-    FROM requests"""
+_SELECT = """SELECT id, kind, detail, expires_at, run_key, slot, digest, subject, decision, value, decided_by,
+    created_at FROM requests"""
 
 
-def _select(tx: Transaction, where: str, parameters: Sequence[Any]) -> list[RequestRecord]:
+def select(tx: Transaction, where: str, parameters: Sequence[Any]) -> list[RequestRecord]:
     return [_record(row) for row in tx.execute(f"{_SELECT} WHERE {where}", parameters).fetchall()]
 
 
 def _record(row: Any) -> RequestRecord:
-    request_id, kind, detail, expires_at, run_key, slot, digest, subject, decision, value, decided_by = row
+    request_id, kind, detail, expires_at, run_key, slot, digest, subject, decision, value, *closing = row
     fields = unpack(detail)
     origin, proposed, approvers = (fields.pop(name) for name in ("origin", "proposed", "approvers"))
     request = Request(request_id, kind, approvers=tuple(approvers), expires_at=expires_at, **fields)
@@ -65,7 +66,7 @@ def _record(row: Any) -> RequestRecord:
         proposed,
         decision,
         unpack(value),
-        decided_by,
+        *closing,
     )
 
 
@@ -87,11 +88,11 @@ def open_once(tx: Transaction, new: RequestRecord) -> RequestRecord:
 
 
 def at(tx: Transaction, run_key: str, slot: str, kind: RequestKind) -> RequestRecord | None:
-    return next(iter(_select(tx, "run_key = ? AND slot = ? AND kind = ?", [run_key, slot, kind])), None)
+    return next(iter(select(tx, "run_key = ? AND slot = ? AND kind = ?", [run_key, slot, kind])), None)
 
 
 def get(tx: Transaction, request_id: str, tenant: str | None = None) -> RequestRecord:
-    found = _select(
+    found = select(
         tx,
         "id = ? AND EXISTS (SELECT 1 FROM runs WHERE key = run_key AND tenant = COALESCE(?, tenant))",
         [request_id, None if tenant is None else checked_id("tenant", tenant)],
@@ -112,11 +113,11 @@ def by_id(tx: Transaction, run_key: str, request_ids: Sequence[str]) -> list[Req
 
 
 def of_run(tx: Transaction, run_key: str) -> list[RequestRecord]:
-    return _select(tx, "run_key = ? ORDER BY created_at, id", [run_key])
+    return select(tx, "run_key = ? ORDER BY created_at, id", [run_key])
 
 
 def pending(tx: Transaction, run_key: str) -> list[Request]:
-    records = _select(tx, "run_key = ? AND decision IS NULL ORDER BY created_at, id", [run_key])
+    records = select(tx, "run_key = ? AND decision IS NULL ORDER BY created_at, id", [run_key])
     return [record.request for record in records]
 
 
@@ -132,7 +133,7 @@ def approvals_bearing_on(
     where = f" UNION ALL {_SELECT} WHERE ".join(
         f"run_key = ? AND kind = 'approval' AND {test}" for test in tests
     )
-    return _select(tx, where, [parameter for value in tests.values() for parameter in (run_key, value)])
+    return select(tx, where, [parameter for value in tests.values() for parameter in (run_key, value)])
 
 
 def extensions(tx: Transaction, run_key: str, limit: str) -> int:

@@ -53,7 +53,7 @@ def _delete_runs(database: Database, where: str, parameters: list[object]) -> in
 def _delete(tx: Transaction, found: list[tuple[str, str, str | None, int]]) -> None:
     for key, tenant, thread, is_direct in found:
         runs.lock(tx, key)
-        for table in ("audit", "requests", "ledger"):
+        for table in ("audit", "events", "requests", "ledger"):
             tx.execute(f"DELETE FROM {table} WHERE run_key = ?", [key])
         for table in (
             "checkpoints",

@@ -1,5 +1,6 @@
 """The rows of runs, threads and the flow texts that they started with."""
 
+import math
 import os
 import secrets
 import time
@@ -67,22 +68,24 @@ class RunRecord:
     usage: Usage = field(default_factory=Usage)
     worked: float = 0.0
     created_at: float = field(default_factory=time.time)
+    followed: bool = False
+    """Its events are kept, whichever process advances it."""
 
 
 _SELECT = """SELECT key, id, tenant, user_id, grants, thread, flow_name, flow_digest, input, direct, status,
-    epoch, lease_until, resumptions, forked, bindings, outcome, worked, created_at,
+    epoch, lease_until, resumptions, forked, bindings, outcome, worked, created_at, followed,
     model_calls, tool_calls, input_tokens, output_tokens, cost FROM runs"""
 
 
 def _record(row: Any) -> RunRecord:
     key, run_id, tenant, user, grants, thread, flow_name, flow_digest, given, direct, status = row[:11]
-    epoch, lease_until, resumptions, forked, bindings, outcome, worked, created_at = row[11:19]
+    epoch, lease_until, resumptions, forked, bindings, outcome, worked, created_at, followed = row[11:20]
     permissions, claims = unpack(grants)
     identity = Identity(tenant, user, frozenset(permissions), claims)
     return RunRecord(
         key, run_id, identity, thread, flow_name, flow_digest, unpack(given), bool(direct), Status(status),
         epoch, lease_until, resumptions, bool(forked), unpack(bindings) or {}, unpack(outcome) or {},
-        Usage(*row[19:]), worked, created_at,
+        Usage(*row[20:]), worked, created_at, bool(followed),
     )  # fmt: skip
 
 
@@ -92,12 +95,13 @@ def create(tx: Transaction, run: RunRecord, flow: FlowText) -> RunRecord | None:
     tx.execute("INSERT INTO flows VALUES (?, ?) ON CONFLICT DO NOTHING", [flow.digest, flow.packed])
     inserted = tx.execute(
         """INSERT INTO runs (key, tenant, id, user_id, thread, flow_name, flow_digest, grants, input, direct,
-            status, epoch, lease_until, due_at, created_at, updated_at)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, tenant) DO NOTHING""",
+            status, epoch, lease_until, due_at, created_at, updated_at, followed)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, tenant) DO NOTHING""",
         [
             run.key, identity.tenant, run.id, identity.user, run.thread, run.flow_name, flow.digest,
             pack([sorted(identity.permissions), identity.claims]), pack(run.input), int(run.direct),
             str(run.status), run.epoch, run.lease_until, due_at, run.created_at, run.created_at,
+            int(run.followed),
         ],
     )  # fmt: skip
     if not inserted.rowcount:
@@ -195,31 +199,39 @@ def find(tx: Transaction, run_id: str, tenant: str | None) -> RunRecord:
     return _record(rows[0])
 
 
+Position = tuple[float, str]
+"""Where a page ended: the time and the key of its last row."""
+
+
 @dataclass(frozen=True)
 class Filter:
     tenant: str | None = None
     user_id: str | None = None
-    flow_name: str | None = None
+    flow_names: tuple[str, ...] = ()
     thread: str | None = None
     status: str | None = None
     since: float = 0
+    ends_thread: bool = False
+    """Only the latest run of each thread."""
 
     def sql(self) -> tuple[str, list[Any]]:
-        given = {
-            name: checked_id(name, str(value))
-            for name, value in vars(self).items()
-            if name != "since" and value is not None
-        }
-        return " AND ".join([*(f"{name} = ?" for name in given), "created_at >= ?"]), [
-            *given.values(),
-            self.since,
-        ]
+        equal = {"tenant": self.tenant, "user_id": self.user_id, "thread": self.thread, "status": self.status}
+        given = {name: checked_id(name, str(value)) for name, value in equal.items() if value is not None}
+        tests = [*(f"runs.{name} = ?" for name in given), "runs.created_at >= ?"]
+        if self.flow_names:
+            tests.append(f"flow_name IN ({', '.join('?' * len(self.flow_names))})")
+        if self.ends_thread:
+            tests.append("key = (SELECT latest_run FROM threads WHERE tenant = runs.tenant AND id = thread)")
+        names = [checked_id("flow", name) for name in self.flow_names]
+        return " AND ".join(tests), [*given.values(), self.since, *names]
 
 
-def latest(tx: Transaction, which: Filter, limit: int) -> list[RunRecord]:
+def latest(tx: Transaction, which: Filter, limit: int, before: Position | None = None) -> list[RunRecord]:
     where, parameters = which.sql()
-    query = f"{_SELECT} WHERE {where} ORDER BY created_at DESC LIMIT ?"
-    return [_record(row) for row in tx.execute(query, [*parameters, limit]).fetchall()]
+    at, key = before or (math.inf, "")
+    query = f"""{_SELECT} WHERE {where} AND created_at <= ? AND (created_at < ? OR key < ?)
+        ORDER BY created_at DESC, key DESC LIMIT ?"""
+    return [_record(row) for row in tx.execute(query, [*parameters, at, at, key, limit]).fetchall()]
 
 
 def earlier_in_thread(tx: Transaction, run: RunRecord) -> list[str]:

@@ -60,6 +60,24 @@ def per_tool(tx: Transaction, which: Filter) -> list[dict[str, Any]]:
     ]
 
 
+def over_time(tx: Transaction, which: Filter, until: float, buckets: int) -> list[dict[str, Any]]:
+    """Tool calls and failures, by when their runs began."""
+    (where, parameters), width = which.sql(), (until - which.since) / buckets
+    # ROUND, because PostgreSQL's CAST rounds and SQLite's truncates.
+    rows = tx.execute(
+        f"""SELECT CAST(ROUND((created_at - ?) / ? + 0.5) AS BIGINT), COUNT(*),
+            COUNT(*) FILTER (WHERE audit.outcome = 'failed')
+        FROM runs JOIN audit ON run_key = key WHERE kind IN ('tool', 'refusal') AND {where} GROUP BY 1""",
+        [which.since, width, *parameters],
+    ).fetchall()
+    series = [{"at": which.since + index * width, "calls": 0, "failures": 0} for index in range(buckets)]
+    for number, calls, failures in rows:
+        bucket = series[min(max(number, 1), buckets) - 1]
+        bucket["calls"] += calls
+        bucket["failures"] += failures
+    return series
+
+
 def _percentile(counts: Counter[int], share: float) -> int | None:
     rank = math.ceil(counts.total() * share)
     for value in sorted(counts):

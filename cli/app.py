@@ -2,7 +2,7 @@
 
 import typer
 
-from handrail.cli import authoring, history, running, upkeep
+from handrail.cli import authoring, history, running, serving, upkeep
 
 app = typer.Typer(
     help="Check, run and inspect YAML agent flows.",
@@ -20,6 +20,9 @@ for command in (
     running.decide,
     running.resume,
     running.chat,
+    serving.serve,
+    serving.studio,
+    serving.mcp,
     running.worker,
     upkeep.cancel,
     history.show,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from handrail.cli.options import AsJson, Connect, FlowFile
+from handrail.cli.options import AsJson, Connect, FlowFile, FlowFiles
 from handrail.cli.reporting import FAILED, WRONG_CALL, lines, print_json, reported, set_up_logging
 from handrail.core.diagnostics import Diagnostic
 from handrail.core.errors import ConflictError, InputError
@@ -28,7 +28,7 @@ class Format(StrEnum):
 
 
 def check(
-    flows: Annotated[list[str], Argument(metavar="FLOW...", help="The flows' YAML files.")],
+    flows: FlowFiles,
     connect: Connect = False,
     strict: Annotated[bool, Option("--strict", help="Fail on warnings too.")] = False,
     style: Annotated[

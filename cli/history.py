@@ -5,12 +5,14 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from handrail.checkpointers import audit, ledger, requests, statistics
 from handrail.checkpointers import runs as run_rows
+from handrail.checkpointers import statistics
 from handrail.checkpointers.database import Transaction
+from handrail.checkpointers.history import history_of
 from handrail.checkpointers.runs import Filter
-from handrail.cli.options import AsJson, Db, FlowName, RunId, Since, Tenant, User, database_at, time_ago
+from handrail.cli.options import AsJson, Db, FlowName, RunId, Since, Tenant, User, database_at
 from handrail.cli.reporting import print_json
+from handrail.core.durations import time_ago
 from handrail.core.identity import checked_id
 from handrail.core.runs import Run, Status
 
@@ -33,24 +35,19 @@ def _summary(record: run_rows.RunRecord) -> dict[str, Any]:
 
 def _details(tx: Transaction, run_id: str, tenant: str | None) -> tuple[Run, dict[str, Any]]:
     record = run_rows.find(tx, run_id, tenant)
-    writes = [
-        {"tool": w.version, "args": w.args, "state": w.state, "result": w.result}
-        for w in ledger.of_run(tx, record.key)
-    ]
+    history = history_of(tx, record.key)
     decisions = [
-        {
-            "id": r.id,
-            "kind": r.request.kind,
-            "tool": r.request.tool,
-            "decision": r.decision,
-            "by": r.decided_by,
-            "value": r.value,
-        }
-        for r in requests.of_run(tx, record.key)
-        if r.decision
+        {name: each[name] for name in ("id", "kind", "tool", "decision", "value")}
+        | {"by": each["decided_by"]}
+        for each in history["requests"]
+        if each["decision"]
     ]
-    events = [event._asdict() for event in audit.of_run(tx, record.key)]
-    more = {"input": record.input, "writes": writes, "decisions": decisions, "events": events}
+    more = {
+        "input": record.input,
+        "writes": history["writes"],
+        "decisions": decisions,
+        "events": history["timeline"],
+    }
     return run_rows.view(tx, record.key), _summary(record) | more
 
 
@@ -81,7 +78,7 @@ def runs(
 ) -> None:
     """List runs, newest first."""
     with database_at(db, as_json) as database:
-        which = Filter(tenant, user, flow, thread, status, time_ago(since))
+        which = Filter(tenant, user, (flow,) if flow else (), thread, status, time_ago(since))
         found = [_summary(record) for record in database.read_now(run_rows.latest, which, limit)]
     if as_json:
         print_json({"runs": found})
@@ -94,7 +91,7 @@ def stats(
 ) -> None:
     """Figures per flow, and per tool and version."""
     with database_at(db, as_json) as database:
-        which = Filter(tenant, flow_name=flow, since=time_ago(since))
+        which = Filter(tenant, flow_names=(flow,) if flow else (), since=time_ago(since))
         flows, tools = (
             database.read_now(figures, which) for figures in (statistics.per_flow, statistics.per_tool)
         )

@@ -1,21 +1,24 @@
 """Options that several commands share, and how their values are read."""
 
 import getpass
-import time
+import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from typing import Annotated, Any
+from contextlib import closing, contextmanager, redirect_stdout, suppress
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from handrail.checkpointers.database import Database, open_database
 from handrail.cli.reporting import reported
-from handrail.core import durations
 from handrail.core.data import from_json
 from handrail.core.errors import InputError
-from handrail.core.identity import ANONYMOUS, checked_id
+from handrail.core.identity import ANONYMOUS, Identity, checked_id
+
+if TYPE_CHECKING:
+    from handrail.compiler.passes import Compiled
 
 FlowFile = Annotated[str, Argument(metavar="FLOW", help="The flow's YAML file.")]
+FlowFiles = Annotated[list[str], Argument(metavar="FLOW...", help="The flows' YAML files.")]
 RunId = Annotated[str, Argument(metavar="RUN_ID")]
 Db = Annotated[
     str | None,
@@ -58,15 +61,6 @@ def database_at(url: str | None, as_json: bool) -> Iterator[Database]:
         yield database
 
 
-def time_ago(duration: str | None) -> float:
-    if duration is None:
-        return 0
-    # Here a bare number is too easily meant as days.
-    if not duration[-1:].isalpha() or (seconds := durations.seconds_in(duration)) is None:
-        raise InputError(f"'{duration}' is not a duration; {durations.HINT}")
-    return time.time() - seconds
-
-
 def own_name(given: str | None) -> str:
     with suppress(OSError, KeyError):  # a container's user may have no name
         return checked_id("name", getpass.getuser() if given is None else given)
@@ -87,3 +81,26 @@ def json_or_text(text: str, what: str) -> Any:
         except ValueError:
             return text
     return json_value(text, f"{what} begins like JSON, so it")
+
+
+def identity_of(
+    tenant: str | None, user: str | None, permissions: list[str] | None, claims: list[str] | None
+) -> Identity:
+    return Identity.of(tenant, user, permissions or (), dict(map(_claim, claims or ())))
+
+
+def _claim(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise InputError(f"write --claim NAME=VALUE, not '{text}'")
+    return name, json_or_text(value, f"the claim '{name}'")
+
+
+def compiled_flow(flow: str) -> "Compiled":
+    from handrail.compiler.passes import compile_plan
+
+    with redirect_stdout(sys.stderr):
+        compiled = compile_plan(flow)
+    for warning in compiled.warnings:
+        print(warning, file=sys.stderr)
+    return compiled

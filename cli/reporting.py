@@ -13,7 +13,7 @@ from typing import Any
 import typer
 
 from handrail.core.errors import FlowError, HandrailError, InputError
-from handrail.core.runs import Run, Status
+from handrail.core.runs import Run, Status, no_run
 from handrail.core.text import printable
 
 FAILED, WRONG_CALL, WAITING = 1, 2, 3
@@ -41,15 +41,10 @@ def reported(as_json: bool = False) -> Iterator[None]:
     except HandrailError as error:
         print(error if isinstance(error, FlowError) else f"error: {lines(str(error))}", file=sys.stderr)
         if as_json:
-            blank = Run("", Status.RECEIVED).as_data() | {"run_id": None, "status": None, "error": str(error)}
-            print_json(
-                blank
-                | (
-                    {"diagnostics": list(map(asdict, error.diagnostics))}
-                    if isinstance(error, FlowError)
-                    else {}
-                )
+            found = (
+                {"diagnostics": list(map(asdict, error.diagnostics))} if isinstance(error, FlowError) else {}
             )
+            print_json(no_run(str(error)) | found)
         raise typer.Exit(WRONG_CALL if isinstance(error, InputError) else FAILED) from None
 
 

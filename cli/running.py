@@ -25,6 +25,8 @@ from handrail.cli.options import (
     Tenant,
     Thread,
     User,
+    compiled_flow,
+    identity_of,
     json_or_text,
     json_value,
 )
@@ -60,10 +62,13 @@ def run(
 ) -> None:
     """Run a flow until it ends or needs a person."""
     with reported(as_json):
-        compiled = _compiled(flow)
+        compiled = compiled_flow(flow)
         text = sys.stdin.read().removesuffix("\n") if message == "-" else message
         given = json_value(text, "this flow declares its input, so INPUT") if compiled.plan.input else text
-        start: dict[str, Any] = _start(tenant, user, permission, claim) | {"run_id": run_id, "thread": thread}
+        start: dict[str, Any] = vars(identity_of(tenant, user, permission, claim)) | {
+            "run_id": run_id,
+            "thread": thread,
+        }
         from handrail.cli.session import Session
 
         Session(db, as_json, no_input, tenant or DEFAULT_TENANT, user, permission).drive(
@@ -85,10 +90,12 @@ def chat(
 ) -> None:
     """Hold a conversation: each line is a run on one thread. Ctrl-D ends it."""
     with reported():
-        compiled = _compiled(flow)
+        compiled = compiled_flow(flow)
         if compiled.plan.input:
             raise InputError("chat is for flows that take text; this one declares `input`, so use `run`")
-        start = _start(tenant, user, permission, claim) | {"thread": thread or f"chat_{secrets.token_hex(6)}"}
+        start = vars(identity_of(tenant, user, permission, claim)) | {
+            "thread": thread or f"chat_{secrets.token_hex(6)}"
+        }
         from handrail.cli.session import Session
 
         Session(db, False, False, tenant or DEFAULT_TENANT, user, permission).chat(compiled, start)
@@ -111,32 +118,11 @@ def worker(
         signal.signal(number, lambda *_: stopping.set())
     set_up_logging(logging.INFO)
     with reported():
-        compiled = _compiled(flow)
+        compiled = compiled_flow(flow)
         from handrail.runtime.flow import Flow
 
         with Flow(compiled, db) as ready:
             ready.work(stopping, concurrency=concurrency, per_tenant=per_tenant, grace=grace)
-
-
-def _compiled(flow: str) -> "Compiled":
-    from handrail.compiler.passes import compile_plan
-
-    with redirect_stdout(sys.stderr):
-        compiled = compile_plan(flow)
-    for warning in compiled.warnings:
-        print(warning, file=sys.stderr)
-    return compiled
-
-
-def _start(
-    tenant: str | None, user: str | None, permissions: list[str] | None, claims: list[str] | None
-) -> dict[str, Any]:
-    return {
-        "tenant": tenant,
-        "user": user,
-        "permissions": permissions or (),
-        "claims": dict(map(_claim, claims or ())),
-    }
 
 
 def decide(
@@ -190,13 +176,6 @@ def resume(
             compiled,
             lambda ready, progress: ready.resume(run_id, force=force, tenant=tenant, on_event=progress),
         )
-
-
-def _claim(text: str) -> tuple[str, Any]:
-    name, equals, value = text.partition("=")
-    if not (name and equals):
-        raise InputError(f"write --claim NAME=VALUE, not '{text}'")
-    return name, json_or_text(value, f"the claim '{name}'")
 
 
 def _flow_of(find: Callable[[Any], "RunRecord"], db: str | None, moved_to: str | None) -> "Compiled":

@@ -7,8 +7,9 @@ from typer import Option
 from handrail.checkpointers import memory as memory_rows
 from handrail.checkpointers import retention, runs
 from handrail.cli.history import as_time, print_records
-from handrail.cli.options import AsJson, By, Db, RunId, Tenant, User, database_at, own_name, time_ago
+from handrail.cli.options import AsJson, By, Db, RunId, Tenant, User, database_at, own_name
 from handrail.cli.reporting import print_json
+from handrail.core.durations import time_ago
 from handrail.core.errors import InputError, NotFoundError
 from handrail.core.identity import DEFAULT_TENANT, checked_id
 

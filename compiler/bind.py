@@ -79,6 +79,7 @@ def make_plan(draft: Draft, makers: dict[str, Maker], topology: Topology) -> Pla
         groups=groups,
         guarded=frozenset(draft.guarded),
         remembers=flow.has("memory"),
+        self_approval=flow.self_approval,
         sub_flows=tuple(dict.fromkeys(draft.sub_flows)),
     )
     for name, make in makers.items():

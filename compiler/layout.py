@@ -1,12 +1,52 @@
 """A plan's graph nodes and labelled edges, for building the graph and for drawing it."""
 
 from collections.abc import Iterator
-from typing import get_args
+from typing import NamedTuple, get_args
 
-from handrail.nodes.plan import FAIL, Join, Node, Plan, Review
+from handrail.nodes.plan import FAIL, Agent, Each, FlowStep, Join, Node, Plan, Review, ToolStep
 from handrail.nodes.signals import Trigger
 
-END = "__end__"
+START, END = "__start__", "__end__"
+
+
+class Box(NamedTuple):
+    name: str
+    kind: str
+    detail: str = ""
+    for_each: str | None = None
+
+
+class Arrow(NamedTuple):
+    source: str
+    target: str
+    label: str = ""
+    is_fallback: bool = False
+
+
+def drawing(plan: Plan) -> tuple[list[Box], list[Arrow]]:
+    """A flow's own nodes and routes, without the machinery between them."""
+    arrows = [Arrow(START, name) for name in plan.start]
+    for name, node in plan.nodes.items():
+        arrows += [Arrow(name, *edge) for edge in route_edges(plan, name)]
+        arrows += [Arrow(name, *edge, True) for edge in fallback_edges(plan, name) if can_fail(plan, node)]
+    boxes = [Box(START, "start"), *map(_box, plan.nodes.values()), Box(END, "end")]
+    actions = dict.fromkeys(
+        arrow.target for arrow in arrows if arrow.is_fallback and arrow.target not in plan.nodes
+    )
+    return [*boxes, *(Box(action, "fallback") for action in actions)], list(dict.fromkeys(arrows))
+
+
+def _box(node: Node) -> Box:
+    match node:
+        case Each():
+            return _box(node.body.nodes[node.name])._replace(for_each=str(node.items))
+        case Agent():
+            return Box(node.name, "agent", ", ".join(node.tools))
+        case ToolStep():
+            return Box(node.name, "step", node.tool)
+        case FlowStep():
+            return Box(node.name, "flow", node.flow.file)
+    return Box(node.name, "review" if isinstance(node, Review) else "join")
 
 
 def route_edges(plan: Plan, name: str) -> Iterator[tuple[str, str]]:

@@ -45,6 +45,15 @@ def pack(value: Any) -> bytes:
     return to_json(value).encode("utf-8", "surrogatepass")
 
 
+def to_utf8(value: Any) -> bytes:
+    """JSON for other programs, most of which cannot hold a lone surrogate. It becomes a question mark."""
+    return to_json(value).encode(errors="replace")
+
+
+def encodable(value: Any) -> Any:
+    return json.loads(to_utf8(value))
+
+
 def unpack(blob: bytes | None) -> Any:
     return None if blob is None else json.loads(blob)
 

@@ -45,6 +45,10 @@ class LeaseLostError(ConflictError):
     """The run was cancelled or taken over, so this process may no longer write to it."""
 
 
+class BusyError(HandrailError):
+    """A server is at its limit of runs at once. Nothing was changed."""
+
+
 class StorageError(HandrailError):
     """The database cannot be opened, read or written."""
 

@@ -9,6 +9,7 @@ EventKind = Literal[
     "run_started",
     "node_started",
     "token",
+    "retry",
     "tool_started",
     "tool_finished",
     "node_finished",
@@ -27,3 +28,13 @@ class Event:
     data: dict[str, Any] = field(default_factory=dict)
     run: Run | None = None
     """Set on the last event, `run_finished`."""
+    id: int | None = None
+    """Grows from each of a run's events to the next. `run_finished` has none."""
+
+    @classmethod
+    def finishing(cls, run: Run) -> "Event":
+        return cls("run_finished", run.run_id, data={"status": run.status}, run=run)
+
+    def as_data(self) -> dict[str, Any]:
+        data = self.data | {"run": self.run.as_data()} if self.run else self.data
+        return {"id": self.id, "kind": self.kind, "run_id": self.run_id, "node": self.node, "data": data}

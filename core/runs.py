@@ -24,6 +24,7 @@ class Status(StrEnum):
 
 
 FINAL = frozenset({Status.COMPLETED, Status.FAILED_FINAL, Status.CANCELLED})
+AT_REST = FINAL | {Status.WAITING_HUMAN, Status.FAILED_RETRYABLE}
 
 _AT_WORK = frozenset({Status.PLANNING, Status.TOOL_PENDING, Status.TOOL_RUNNING, Status.OBSERVING})
 _NEXT = {
@@ -109,3 +110,8 @@ class Run:
             "pending": [request.as_data() for request in self.pending],
             "usage": asdict(self.usage),
         }
+
+
+def no_run(error: str) -> dict[str, Any]:
+    """What stands in for a run's object where a call was refused."""
+    return Run("", Status.RECEIVED).as_data() | {"run_id": None, "status": None, "error": error}

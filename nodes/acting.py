@@ -130,7 +130,9 @@ async def make_call(call: Call) -> Entry:
     _audit(call, outcome)
     run.record.usage.tool_calls += 1
     result = {key: outcome.result[key] for key in ("success", "data", "error")}
-    run.emit("tool_finished", call.node, tool=name, args=outcome.args, note=outcome.note, **result)
+    run.emit(
+        "tool_finished", call.node, call=call.slot, tool=name, args=outcome.args, note=outcome.note, **result
+    )
     optional = {
         "shown": await present(result, call.tool.rules, outcome.note, outcome.result.get("shown")),
         "omitted": call.omitted if call.checked else None,

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from functools import partial
 from typing import Any
 
 from handrail.core.data import digest
@@ -10,6 +11,7 @@ from handrail.core.runs import Status
 from handrail.core.tracing import span
 from handrail.nodes import budget
 from handrail.nodes.answers import object_in, read_arguments, without_thinking
+from handrail.nodes.context import Frame
 from handrail.nodes.journal import Visit
 from handrail.nodes.models.interface import ModelError, Prompt, Reply
 from handrail.nodes.models.wire import text_of
@@ -36,9 +38,7 @@ async def think(agent: Agent, step: Step, visit: Visit) -> str | None:
     window = await window_for(agent, frame, visit, toolbox.answer_name)
     messages, tools = window.messages(), toolbox.offer(window.task, visit)
     frame.become(Status.PLANNING)
-    on_token = (
-        (lambda text: frame.run.emit("token", agent.name, text=text)) if frame.run.wants_tokens else None
-    )
+    on_token = partial(_emit_token, frame, visit) if frame.run.wants_tokens else None
     reply = await _ask(agent, step, Prompt(messages, tools, step.config, on_token))
 
     calls, was_cut_off = reply.message.get("tool_calls", []), reply.finish_reason == "length"
@@ -69,6 +69,10 @@ async def think(agent: Agent, step: Step, visit: Visit) -> str | None:
             step.record(visit, "repair", text=complaint)
         return agent.name
     return None
+
+
+def _emit_token(frame: Frame, visit: Visit, text: str) -> None:
+    frame.run.emit("token", visit.node, text=text, visit=frame.path + visit.id)
 
 
 def _check_visit_limits(agent: Agent, step: Step, visit: Visit) -> None:

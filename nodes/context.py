@@ -57,6 +57,8 @@ class ActiveRun:
     lease: Lease
     listener: Callable[[Event], None] | None = None
     wants_tokens: bool = False
+    takes_unnamed_answers: bool = False
+    """For LangChain's clients, whose resume values name no request."""
     writing: dict["asyncio.Future[Any]", float] = field(default_factory=dict)
     """Writes under way, with the loop times of their timeouts. A stretch that is cut short waits for them."""
     thinking: set[asyncio.Timeout] = field(default_factory=set)
@@ -67,9 +69,15 @@ class ActiveRun:
         return self.lease.run
 
     def emit(self, kind: EventKind, node: str | None = None, /, **data: Any) -> None:
+        if not (self.listener or self.record.followed):
+            return
+        self.lease.last_event_id += 1
+        event = Event(kind, self.record.id, node, deepcopy(data), id=self.lease.last_event_id)
+        if self.record.followed:
+            self.lease.keep(event)
         if self.listener:
             try:
-                self.listener(Event(kind, self.record.id, node, deepcopy(data)))
+                self.listener(event)
             except (Exception, SystemExit):  # whoever watches a run must not be able to break it
                 self.listener = None
                 log.exception("an event listener failed, and gets no more of this run's events")

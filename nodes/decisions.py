@@ -7,10 +7,9 @@ from handrail.checkpointers import requests
 from handrail.checkpointers.requests import RequestRecord
 from handrail.checkpointers.runs import RunRecord
 from handrail.core.data import digest, plain
-from handrail.core.errors import ConfigError, InputError, NotFoundError, PermissionDeniedError
-from handrail.core.identity import ANONYMOUS, checked_id, permission_set
+from handrail.core.errors import ConfigError, InputError, PermissionDeniedError
+from handrail.core.identity import Identity
 from handrail.core.text import listing
-from handrail.nodes.context import ActiveRun
 from handrail.nodes.plan import Agent, Each, Plan
 from handrail.nodes.shapes import Mismatch, Shape
 from handrail.nodes.tools.tool import Unavailable
@@ -24,7 +23,7 @@ async def checked_value(
     record: RequestRecord,
     decision: str,
     value: Any,
-    permissions: Iterable[str],
+    decider: Identity,
 ) -> Any:
     """The value to store with the decision. `plans` are the run's own flow and the one deployed now."""
     request = record.request
@@ -34,16 +33,20 @@ async def checked_value(
         raise InputError(
             f"'{decision}' does not answer this {request.kind} request; use {listing(request.decisions)}"
         )
-    if lacking := _approvers(record, plans[1]) - permission_set(permissions):
+    if lacking := approvers(record, plans[1]) - decider.permissions:
         raise PermissionDeniedError(
             f"deciding request {record.id} needs the permission {listing(sorted(lacking))}"
+        )
+    if decision not in open_to(decider.user, plans, run, record):
+        raise PermissionDeniedError(
+            f"this flow does not let {decider.user} approve a request of their own run"
         )
     if decision in _NEEDS_VALUE and (value is None or (decision == "edit" and not isinstance(value, dict))):
         raise InputError(f"'{decision}' needs a value: {_NEEDS_VALUE[decision]}")
     if value is not None and request.kind == "approval" and decision == "approve":
         raise InputError("'approve' takes no value; to change the arguments, use 'edit'")
     try:
-        value, shape = plain(value, exact=True), await _shape_for(plans[0], run, record, decision)
+        value, shape = plain(value, exact=True), await shape_for(plans[0], run, record, decision)
         if shape and decision == "edit":
             return _edited(record, value, shape)
         return shape.check(value).plain if shape else value
@@ -51,7 +54,18 @@ async def checked_value(
         raise InputError(f"the value does not fit {request.tool or request.node}: {mismatch}") from None
 
 
-def _approvers(record: RequestRecord, deployed: Plan) -> set[str]:
+def open_to(user: str, plans: Iterable[Plan], run: RunRecord, record: RequestRecord) -> list[str]:
+    """The request's decisions, less those that `self_approval: false` keeps from the run's own user."""
+    file = record.origin and record.origin[0]
+    is_barred = user == run.identity.user and any(
+        not plan.self_approval and (plan is root or any(inner.file == file for inner in plan.family()))
+        for root in plans
+        for plan in root.family()
+    )
+    return [each for each in record.request.decisions if not (is_barred and each in ("approve", "edit"))]
+
+
+def approvers(record: RequestRecord, deployed: Plan) -> set[str]:
     needed, (file, name) = set(record.request.approvers), record.origin or ("", "")
     for plan in deployed.family() if record.request.tool else ():
         is_caller = record.request.tool in plan.guarded and any(inner.file == file for inner in plan.family())
@@ -82,7 +96,7 @@ def _edited(record: RequestRecord, changes: dict[str, Any], shape: Shape) -> dic
     return edited
 
 
-async def _shape_for(plan: Plan, run: RunRecord, record: RequestRecord, decision: str) -> Shape | None:
+async def shape_for(plan: Plan, run: RunRecord, record: RequestRecord, decision: str) -> Shape | None:
     if record.origin is None:
         return None
     file, name = record.origin
@@ -98,21 +112,3 @@ async def _shape_for(plan: Plan, run: RunRecord, record: RequestRecord, decision
             node = node.body.nodes[name]
         return node.output if isinstance(node, Agent) else None
     return None
-
-
-async def decide_in_graph(run: ActiveRun, answer: Any) -> None:
-    """A resume value names its request, so that sending it again cannot answer a later one."""
-    if not (
-        isinstance(answer, dict)
-        and all(isinstance(answer.get(key), str) for key in ("request_id", "decision"))
-    ):
-        raise InputError('resume with {"request_id": ..., "decision": ...}, and optionally "value" and "by"')
-    database, request_id = run.services.database, checked_id("request id", answer["request_id"])
-    record = await database.read(requests.get, request_id)
-    if record.run_key != run.record.key:
-        raise NotFoundError(f"there is no request '{request_id}'")
-    value = await checked_value(
-        (run.plan, run.services.deployed), run.record, record, answer["decision"], answer.get("value"), ()
-    )
-    by = checked_id("name", answer.get("by", ANONYMOUS))
-    await database.write(requests.decide, request_id, answer["decision"], value, by)

@@ -150,6 +150,7 @@ class Plan:
     sub_flows: tuple["Plan", ...] = ()
     remembers: bool = False
     """Its agents are shown the user's durable memory."""
+    self_approval: bool = True
     is_item: bool = False
 
     @cached_property
@@ -167,12 +168,14 @@ class Plan:
         for node in self.nodes.values():
             yield node.body.nodes[node.name] if isinstance(node, Each) else node
 
+    @staticmethod
+    def tool_patterns(node: Node) -> tuple[str, ...]:
+        return node.tools if isinstance(node, Agent) else (node.tool,) if isinstance(node, ToolStep) else ()
+
     def tools_of(self, node: Node) -> list[Tool | RemoteTool]:
         """Every entry that the node's tools may stand for in some run."""
-        patterns = (
-            node.tools if isinstance(node, Agent) else [node.tool] if isinstance(node, ToolStep) else []
-        )
-        return list(dict.fromkeys(tool for pattern in patterns for tool in self.registry.reachable(pattern)))
+        reachable = map(self.registry.reachable, self.tool_patterns(node))
+        return list(dict.fromkeys(tool for tools in reachable for tool in tools))
 
     def fallback_for(self, node: str, trigger: Trigger) -> str:
         action = next((rule.action for rule in self.fallbacks if rule.covers(node, trigger)), FAIL)

@@ -162,6 +162,15 @@ class SchemaShape:
         return value
 
 
+def inlined(schema: Schema) -> Schema:
+    """With its local references written out, for forms. One that loops is cut where it recurs."""
+    from langchain_core.utils.json_schema import dereference_refs
+
+    with suppress(KeyError, ValueError):  # it refers to something outside itself
+        schema = dereference_refs(schema)
+    return {key: value for key, value in schema.items() if key not in ("$defs", "definitions", "$schema")}
+
+
 def resolve(schema: Any, root: Schema) -> Schema:
     """Follow local references and look through "or null". What cannot be followed is `{}`: anything."""
     for _ in range(20):  # references may form a loop

@@ -4,15 +4,12 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph.types import Command, interrupt
+from langgraph.types import Command
 
-from handrail.checkpointers import requests
-from handrail.core.data import to_json, unpack
-from handrail.core.errors import HandrailError
 from handrail.core.loops import all_of, run_sync
 from handrail.nodes import routing
 from handrail.nodes.context import FRAME_KEY, Frame
-from handrail.nodes.decisions import decide_in_graph
+from handrail.nodes.interrupts import wait_for_an_answer
 from handrail.nodes.journal import Visit
 from handrail.nodes.plan import NOTIFY_HUMAN
 from handrail.nodes.signals import Failure, Pause
@@ -57,7 +54,7 @@ class Station(AsyncNode):
         # A write that may have happened is settled before the run ends. Nothing else goes on meanwhile.
         moving = {visit: place for visit, place in here.items() if place.get("waiting") or not failure}
         if moving and all(place.get("waiting") for place in moving.values()):
-            await _wait_for_an_answer(frame, _awaited(moving.values()))
+            await wait_for_an_answer(frame, _awaited(moving.values()))
         step = Step(self.name, frame, active, config)
         await all_of(
             [self._advance(step, frame.journal.visits[visit], place) for visit, place in moving.items()]
@@ -102,20 +99,3 @@ def _halting_failure(frame: Frame, active: dict[str, Place]) -> Failure | None:
     failures = [entry for visit in halted if (entry := frame.journal.visits[visit].failure)]
     worst = min(failures, key=lambda entry: entry["retryable"], default=None)
     return Failure(worst["trigger"], worst["message"], worst["retryable"], worst["limit"]) if worst else None
-
-
-async def _wait_for_an_answer(frame: Frame, request_ids: list[str]) -> None:
-    """The database says what was decided. A resume value is only one more way to put a decision there."""
-    run, problem = frame.run, None
-    while True:
-        records = await run.lease.write(requests.current, run.record.key, request_ids)
-        if not records or any(record.decision for record in records):
-            return
-        frame.awaited.update(request_ids)
-        shown = {"pending": [record.request.as_data() for record in records], "error": problem}
-        # LangGraph's serialiser cannot hold a lone surrogate.
-        answer = interrupt(unpack(to_json(shown).encode(errors="replace")))
-        try:
-            await decide_in_graph(run, answer)
-        except HandrailError as error:
-            problem = str(error)

@@ -1,12 +1,13 @@
 """`flow.graph`: the flow's graph with a first and a last node that open and close a run themselves."""
 
 from dataclasses import replace
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NotRequired, cast
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.graph import END, START, StateGraph, add_messages
+from pydantic import WithJsonSchema
 from typing_extensions import TypedDict
 
 from handrail.checkpointers import leases, runs
@@ -16,11 +17,12 @@ from handrail.core.errors import InputError, NotFoundError
 from handrail.core.runs import Status
 from handrail.nodes.children import first_state
 from handrail.nodes.context import ActiveRun, Frame
+from handrail.nodes.plan import Plan
 from handrail.nodes.scope import as_text
 from handrail.nodes.signals import Failure
 from handrail.nodes.state import State
 from handrail.nodes.station import AsyncNode, Station
-from handrail.runtime.inputs import new_run
+from handrail.runtime.inputs import Start, input_schema, new_run
 from handrail.runtime.services import Services
 from handrail.runtime.stretch import release, status_after
 
@@ -39,12 +41,19 @@ class DirectState(State, Input):
     results: dict[str, Any]
 
 
-def direct_graph(services: Services) -> StateGraph[Any, Any, Any, Any]:
-    graph: StateGraph[Any, Any, Any, Any] = StateGraph(DirectState, input_schema=Input)
-    graph.add_node(START_NODE, _Start(services))
-    graph.add_node(FINISH_NODE, _Finish(services))
-    add_flow(graph, services.deployed, START_NODE, FINISH_NODE, lambda station: _InRun(services, station))
+def direct_graph(services: Services, studio_user: Start | None = None) -> StateGraph[Any, Any, Any, Any]:
+    """Its runs are anonymous, unless it is for Studio, where whoever starts the server says who they are."""
+    plan = services.deployed
+    graph: StateGraph[Any, Any, Any, Any] = StateGraph(DirectState, input_schema=_input_form(plan))
+    graph.add_node(START_NODE, _Start(services, studio_user))
+    graph.add_node(FINISH_NODE, _Finish(services, studio_user))
+    add_flow(graph, plan, START_NODE, FINISH_NODE, lambda station: _InRun(services, studio_user, station))
     return graph.add_edge(START, START_NODE).add_edge(FINISH_NODE, END)
+
+
+def _input_form(plan: Plan) -> Any:
+    fields = {"input": NotRequired[Annotated[Any, WithJsonSchema(input_schema(plan))]]}
+    return cast(Any, TypedDict)("Input", Input.__annotations__ | fields)
 
 
 def _thread(config: RunnableConfig | None) -> str | None:
@@ -54,8 +63,8 @@ def _thread(config: RunnableConfig | None) -> str | None:
 
 
 class _Node(AsyncNode):
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self, services: Services, studio_user: Start | None) -> None:
+        self._services, self._studio_user = services, studio_user
 
     async def _frame(self, state: DirectState, config: RunnableConfig | None) -> Frame:
         """State can be edited, so it is trusted only to pick among this thread's own runs."""
@@ -66,6 +75,7 @@ class _Node(AsyncNode):
         step = (config or {}).get("metadata", {}).get("langgraph_step", 0)
         record = await services.database.write(leases.enter_step, record.key, step)
         run = ActiveRun(services, services.deployed, Lease(services.database, record))
+        run.takes_unnamed_answers = self._studio_user is not None
         return Frame(run, services.deployed, record.input)
 
 
@@ -80,7 +90,7 @@ class _Start(_Node):
             plan,
             services.text,
             str(last.text) if given is None and last else given,
-            {"thread": _thread(config)},
+            (self._studio_user or Start()) | {"thread": _thread(config)},
         )
         services.check_environment(plan, record.identity.tenant)
         await services.database.write(runs.create, replace(record, direct=True), services.text)
@@ -97,8 +107,8 @@ class _Start(_Node):
 
 
 class _InRun(_Node):
-    def __init__(self, services: Services, station: Station) -> None:
-        super().__init__(services)
+    def __init__(self, services: Services, studio_user: Start | None, station: Station) -> None:
+        super().__init__(services, studio_user)
         self._station = station
 
     async def ainvoke(self, input: DirectState, config: RunnableConfig | None = None, **kwargs: Any) -> Any:

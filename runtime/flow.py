@@ -70,15 +70,15 @@ class Flow:
     ) -> None:
         self.name, self.description = compiled.plan.name, compiled.plan.description
         self.warnings = compiled.warnings
-        self._services = Services(compiled, open_database(db), tools, models or {})
-        self.store = MemoryStore(self._services.database)
+        self.services = Services(compiled, open_database(db), tools, models or {})
+        self.store = MemoryStore(self.services.database)
 
     @cached_property
     def graph(self) -> CompiledStateGraph[Any, Any, Any, Any]:
         """An ordinary LangGraph graph. Invoked directly, it opens an anonymous run without permissions."""
         from handrail.runtime.direct import direct_graph
 
-        return direct_graph(self._services).compile(self._services.saver, name=self.name)
+        return direct_graph(self.services).compile(self.services.saver, name=self.name)
 
     async def ainvoke(
         self,
@@ -89,7 +89,7 @@ class Flow:
         **start: Unpack[Start],
     ) -> Run:
         """Run until the flow ends or needs a person."""
-        return await operations.start(self._services, input, start, Observer(config, on_event))
+        return await operations.start(self.services, input, start, Observer(config, on_event))
 
     async def astream(
         self, input: Any, *, config: RunnableConfig | None = None, **start: Unpack[Start]
@@ -97,13 +97,12 @@ class Flow:
         """`ainvoke`, as events. The last is `run_finished` and holds the run."""
         events: asyncio.Queue[Event | None] = asyncio.Queue()
         observer = Observer(config, events.put_nowait, wants_tokens=True)
-        running = asyncio.create_task(operations.start(self._services, input, start, observer))
+        running = asyncio.create_task(operations.start(self.services, input, start, observer))
         running.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
                 yield event
-            run = running.result()
-            yield Event("run_finished", run.run_id, data={"status": run.status}, run=run)
+            yield Event.finishing(running.result())
         finally:
             await stop([running], patience=None)
 
@@ -130,7 +129,7 @@ class Flow:
         if not isinstance(permissions := start.get("permissions") or (), str):
             start["permissions"] = list(permissions)
         for given in inputs:
-            new_run(self._services.deployed, self._services.text, given, start)
+            new_run(self.services.deployed, self.services.text, given, start)
 
         async def one(given: Any) -> Run:
             async with slots:
@@ -140,8 +139,8 @@ class Flow:
 
     async def asubmit(self, input: Any, **start: Unpack[Start]) -> Run:
         """Record a run for a worker to advance, and return at once."""
-        self._services.shared_database("submit")
-        return await operations.submit(self._services, input, start)
+        self.services.shared_database("submit")
+        return await operations.submit(self.services, input, start)
 
     def work(
         self,
@@ -152,11 +151,11 @@ class Flow:
         grace: float = 20,
     ) -> None:
         """Be this flow's worker until `stopping` is set. A process can be one worker."""
-        database = self._services.shared_database("a worker")
-        self._services.check_environment(self._services.deployed, DEFAULT_TENANT)
+        database = self.services.shared_database("a worker")
+        self.services.check_environment(self.services.deployed, DEFAULT_TENANT)
         with needs_extra("workers", "a worker"):
             from handrail.runtime.worker import Worker
-        Worker(self._services, database, concurrency, per_tenant).serve(stopping, grace)
+        Worker(self.services, database, concurrency, per_tenant).serve(stopping, grace)
 
     async def adecide(
         self,
@@ -173,7 +172,7 @@ class Flow:
         """Answer a request and carry its run on. `permissions` are those of whoever decides."""
         observer = Observer(config, on_event)
         return await operations.decide(
-            self._services, request_id, decision, value, by, permissions, tenant, observer
+            self.services, request_id, decision, value, by, permissions, tenant, observer
         )
 
     async def aresume(
@@ -186,27 +185,27 @@ class Flow:
         on_event: Listener | None = None,
     ) -> Run:
         """Go on after a crash or a retryable failure. `force` takes over from a lease that still holds."""
-        return await operations.resume(self._services, run_id, force, tenant, Observer(config, on_event))
+        return await operations.resume(self.services, run_id, force, tenant, Observer(config, on_event))
 
     async def acancel(self, run_id: str, *, by: str = ANONYMOUS, tenant: str | None = None) -> Run:
         """End a run from any process. It starts no further write, and its open requests are void."""
-        return await self._services.database.write(
+        return await self.services.database.write(
             runs.cancel, checked_id("run id", run_id), tenant, checked_id("name", by)
         )
 
     async def aget(self, run_id: str, *, tenant: str | None = None) -> Run:
         """The run as it stands, without advancing it."""
-        record = await self._services.database.read(runs.find, checked_id("run id", run_id), tenant)
-        return await self._services.database.read(runs.view, record.key)
+        record = await self.services.database.read(runs.find, checked_id("run id", run_id), tenant)
+        return await self.services.database.read(runs.view, record.key)
 
     async def aaudit(self, run_id: str, *, tenant: str | None = None) -> list[AuditEvent]:
         """The run's audit trail, oldest first."""
-        record = await self._services.database.read(runs.find, checked_id("run id", run_id), tenant)
-        return await self._services.database.read(audit_trail, record.key)
+        record = await self.services.database.read(runs.find, checked_id("run id", run_id), tenant)
+        return await self.services.database.read(audit_trail, record.key)
 
     async def aclose(self) -> None:
         """Close connections and stop MCP servers. A later call opens them again."""
-        await self._services.close()
+        await self.services.close()
 
     invoke = _sync(ainvoke)
     submit = _sync(asubmit)

@@ -11,6 +11,7 @@ from handrail.core.errors import InputError
 from handrail.core.identity import Identity, checked_id
 from handrail.core.text import listing
 from handrail.nodes.plan import Plan
+from handrail.nodes.shapes import Schema, inlined
 
 MAX_INPUT_CHARACTERS = 5_000_000
 
@@ -22,6 +23,12 @@ class Start(TypedDict, total=False):
     claims: Mapping[str, Any] | None
     thread: str | None
     run_id: str | None
+
+
+def start_as(identity: Identity) -> Start:
+    return Start(
+        tenant=identity.tenant, user=identity.user, permissions=identity.permissions, claims=identity.claims
+    )
 
 
 def new_run(plan: Plan, text: FlowText, given: Any, start: Start) -> RunRecord:
@@ -42,6 +49,11 @@ def new_run(plan: Plan, text: FlowText, given: Any, start: Start) -> RunRecord:
         text.digest,
         _checked_input(plan, given),
     )
+
+
+def input_schema(plan: Plan) -> Schema:
+    """Without `$ref`, so that it can stand inside another schema."""
+    return inlined(plan.input.schema) if plan.input else {"type": "string"}
 
 
 def _checked_input(plan: Plan, given: Any) -> Any:

@@ -11,7 +11,7 @@ from handrail.checkpointers.leases import Lease
 from handrail.checkpointers.requests import EXPIRED, VOID, RequestRecord
 from handrail.checkpointers.runs import RunRecord
 from handrail.core.errors import ConfigError, ConflictError, InputError
-from handrail.core.identity import ANONYMOUS, checked_id
+from handrail.core.identity import ANONYMOUS, Identity, checked_id
 from handrail.core.runs import FINAL, Run, Status
 from handrail.nodes.decisions import checked_value
 from handrail.nodes.plan import Plan
@@ -24,8 +24,11 @@ ROLLOUT_SECONDS = 15 * 60
 
 
 async def start(services: Services, given: Any, options: Start, observer: Observer) -> Run:
-    plan = services.deployed
-    record = new_run(plan, services.text, given, options)
+    return await begin(services, new_run(services.deployed, services.text, given, options), observer)
+
+
+async def begin(services: Services, record: RunRecord, observer: Observer) -> Run:
+    plan, record.followed = services.deployed, observer.follows
     services.check_environment(plan, record.identity.tenant)
     try:
         existing = await _create_owned(services, record)
@@ -52,7 +55,7 @@ async def submit(services: Services, given: Any, options: Start) -> Run:
     return Run(record.id, record.status)
 
 
-async def work_on(services: Services, key: str) -> Run | None:
+async def work_on(services: Services, key: str, observer: Observer) -> Run | None:
     """A worker's turn at a run. None if there is nothing for it to do."""
     record = await services.database.write(leases.claim, key, False, False)
     if record is None:
@@ -70,7 +73,7 @@ async def work_on(services: Services, key: str) -> Run | None:
             leases.release, record, status, record.outcome | {"error": str(error)}, lease.seconds / 3
         )
         return await _view(services, record)
-    return await advance(services, plan, record, Observer(is_worker=True), is_new=False)
+    return await advance(services, plan, record, observer, is_new=False)
 
 
 async def resume(services: Services, run_id: str, force: bool, tenant: str | None, observer: Observer) -> Run:
@@ -116,10 +119,13 @@ async def decide(
     if request.decision:  # nobody closed it, so nobody has carried the run on
         run = await _carry_on(services, plan, record, observer)
         raise ConflictError(f"{requests.already_closed(request)}; the run went on and is now {run.status}")
-    value = await checked_value((plan, services.deployed), record, request, decision, value, permissions)
+    plans, decider = (plan, services.deployed), Identity.of(record.identity.tenant, by, permissions, None)
+    value = await checked_value(plans, record, request, decision, value, decider)
     claimed = await services.database.write(_decide_and_claim, request, decision, value, by)
     if claimed:
         return await advance(services, plan, claimed, observer, is_new=False)
+    if observer.on_accepted:
+        observer.on_accepted(record, None)
     return await _carry_on(services, plan, record, observer)
 
 

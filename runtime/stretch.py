@@ -38,6 +38,10 @@ class Observer:
     wants_tokens: bool = False
     is_worker: bool = False
     """A run that is cut short then goes back on the queue, rather than wait for `resume`."""
+    follows: bool = False
+    """A run that it starts keeps its events."""
+    on_accepted: Callable[[RunRecord, ActiveRun | None], None] | None = None
+    """Called once the start or decision is on record, and with the run whenever this process takes it up."""
 
     def __post_init__(self) -> None:
         if self.listener is not None and (
@@ -51,9 +55,10 @@ class Observer:
 
 
 async def advance(services: Services, plan: Plan, record: RunRecord, observer: Observer, is_new: bool) -> Run:
-    run = ActiveRun(
-        services, plan, Lease(services.database, record), observer.listener, observer.wants_tokens
-    )
+    wants_tokens = observer.wants_tokens or record.followed
+    run = ActiveRun(services, plan, Lease(services.database, record), observer.listener, wants_tokens)
+    if observer.on_accepted:
+        observer.on_accepted(record, run)
     run.lease.become(Status.PLANNING)
     if not is_new:
         services.cache.clear(record.identity.tenant)  # it may have written in another process

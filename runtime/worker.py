@@ -25,6 +25,7 @@ from handrail.core.errors import ConfigError, HandrailError, NotFoundError
 from handrail.core.loops import run_sync, stop
 from handrail.runtime import operations
 from handrail.runtime.services import Services
+from handrail.runtime.stretch import Observer
 
 log = logging.getLogger("handrail")
 POLL_SECONDS = 0.2
@@ -111,7 +112,7 @@ class Worker:
 
     async def _advance(self, key: str) -> None:
         try:
-            if run := await operations.work_on(self._services, key):
+            if run := await operations.work_on(self._services, key, Observer(is_worker=True)):
                 log.info("%s %s", run.run_id, run.status)
         except NotFoundError:
             pass  # it was erased

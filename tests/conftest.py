@@ -14,11 +14,10 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def no_real_services(monkeypatch):
     """With no key and no URL, a test that forgets its scripted model fails instead of calling a real one."""
+    own = (f"HANDRAIL_{each}" for each in ("DB", "MODEL", "TOKEN", "KEYS", "JW", "WEBHOOK"))
+    settings = ("OPENAI_", "LANGSMITH_", "LANGCHAIN_", *own)
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "LANGSMITH_", "LANGCHAIN_")) or name in (
-            "HANDRAIL_DB",
-            "HANDRAIL_MODEL",
-        ):
+        if name.startswith(settings):
             monkeypatch.delenv(name)
 
 

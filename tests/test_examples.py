@@ -25,6 +25,7 @@ EXAMPLES = {
     f"{page.name}-{n}": text
     for page in PAGES
     for n, text in enumerate(re.findall(r"(?s)```yaml\n(.*?)```", page.read_text("utf-8")))
+    if not text.startswith("# keys.yaml")
 }
 
 

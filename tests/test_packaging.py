@@ -11,7 +11,7 @@ from support.project import ROOT, require_program
 
 import handrail
 
-LAYERS = ["api", "cli", "evaluation", "runtime", "compiler", "nodes", "checkpointers", "core"]
+LAYERS = ["api", "cli", "server", "evaluation", "runtime", "compiler", "nodes", "checkpointers", "core"]
 
 
 @pytest.mark.parametrize("folder", LAYERS)

@@ -173,6 +173,7 @@ class FlowEntry(Entry):
     route: list[RouteEntry] = key("Who goes next.", [])
     fallback: list[FallbackEntry] = key("What happens on a failure. The first match wins.", [])
     memory: MemoryEntry | None = key("Show agents the user's durable memory, and allow memory.propose.")
+    self_approval: bool = key("Whether the user who began a run may approve its calls and reviews.", True)
     limits: LimitsEntry | None = key("Bounds on every run.")
 
 

@@ -1,4 +1,4 @@
-"""Plays two complaints through the real command line, with a scripted model."""
+"""Plays two complaints through the real command line, or opens the console, with a scripted model."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import shop
@@ -44,6 +45,28 @@ def open_request(run_id: str) -> str:
     return str(json.loads(shown)["pending"][0]["id"])
 
 
+def play() -> None:
+    say("Check the flow.")
+    handrail("check", FLOW)
+    say("A refund of 199. The model asks for it twice; it is paid once.")
+    handrail("run", FLOW, "Order A-1001 arrived cracked.", *AS_ANA)
+    show_refunds()
+    say("A refund of 899 needs approval, so the process exits with nothing more paid.")
+    handrail("run", FLOW, "Order A-1002 never came.", "--run-id", "espresso", *AS_ANA, expect=3)
+    show_refunds()
+    say("A new process approves it, and the run goes on from where it stopped.")
+    handrail("decide", open_request("espresso"), "approve", "--by", "ben")
+    show_refunds()
+    say("What happened is on record.")
+    handrail("show", "espresso")
+
+
+def open_console() -> None:
+    say("Ask about order A-1001, A-1002 or A-1003. Ctrl-C ends the demo, and nothing is kept.")
+    with suppress(KeyboardInterrupt):
+        handrail("serve", FLOW, "--port", "0", "--open")
+
+
 def main() -> None:
     print("The model's replies in this demo are scripted (flows/refund/script.yaml), so it needs no key.")
     print("Everything else is real: the graph, the tools, the MCP server, the databases and the processes.")
@@ -58,19 +81,7 @@ def main() -> None:
             HANDRAIL_DB=f"sqlite:///{folder}/runs.db",
             SHOP_DB=f"{folder}/shop.db",
         )
-        say("Check the flow.")
-        handrail("check", FLOW)
-        say("A refund of 199. The model asks for it twice; it is paid once.")
-        handrail("run", FLOW, "Order A-1001 arrived cracked.", *AS_ANA)
-        show_refunds()
-        say("A refund of 899 needs approval, so the process exits with nothing more paid.")
-        handrail("run", FLOW, "Order A-1002 never came.", "--run-id", "espresso", *AS_ANA, expect=3)
-        show_refunds()
-        say("A new process approves it, and the run goes on from where it stopped.")
-        handrail("decide", open_request("espresso"), "approve", "--by", "ben")
-        show_refunds()
-        say("What happened is on record.")
-        handrail("show", "espresso")
+        (open_console if sys.argv[1:] == ["console"] else play)()
 
 
 if __name__ == "__main__":

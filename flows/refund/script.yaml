@@ -43,3 +43,7 @@
     - calls: [{order.lookup: {order_id: A-1003}}]
     - calls: [{parcel.track: {tracking: PK-73}}]
     - result: {verdict: no_refund, order_id: A-1003, amount: 0, reason: The parcel is on its way.}
+
+- prompt: You read complaints
+  turns:
+    - result: {verdict: no_refund, order_id: "", amount: 0, reason: "This scripted model knows only orders A-1001, A-1002 and A-1003."}

@@ -14,7 +14,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_openai import ChatOpenAI
 from pydantic import SecretStr
 
-from handrail.core.data import to_json
+from handrail.core.data import to_utf8
 from handrail.core.loops import Kept
 from handrail.core.text import shorten
 from handrail.nodes.models.interface import ModelError, Prompt, Reply
@@ -51,13 +51,13 @@ class _Chat(ChatOpenAI):
             body["tools"] = prompt.tools
         if not (on_text or prompt.on_token):
             sent = await self.root_async_client.post(
-                "/chat/completions", cast_to=bytes, content=_encode(body)
+                "/chat/completions", cast_to=bytes, content=to_utf8(body)
             )
             return read_reply(json.loads(sent))
         stream = await self.root_async_client.post(
             "/chat/completions",
             cast_to=object,
-            content=_encode(body | {"stream": True, "stream_options": {"include_usage": True}}),
+            content=to_utf8(body | {"stream": True, "stream_options": {"include_usage": True}}),
             stream=True,
             stream_cls=openai.AsyncStream[object],
         )
@@ -94,10 +94,6 @@ class _Chat(ChatOpenAI):
             "response_metadata": {"model_name": self.model_name, "finish_reason": reply.finish_reason},
         }
         return ChatResult(generations=[ChatGeneration(message=message.model_copy(update=described))])
-
-
-def _encode(body: dict[str, Any]) -> bytes:
-    return to_json(body).encode(errors="replace")
 
 
 class Endpoint:

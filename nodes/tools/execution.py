@@ -30,7 +30,7 @@ async def run(call: Call) -> Outcome | None:
     if tool is ASK_HUMAN:
         return await _ask(call)
     call.sent_at = time.monotonic()
-    call.run.emit("tool_started", call.node, tool=tool.name, args=call.args)
+    call.run.emit("tool_started", call.node, call=call.slot, tool=tool.name, args=call.args)
     try:
         if not tool.rules.writes:
             return await _read(call)

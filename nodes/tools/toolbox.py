@@ -1,6 +1,7 @@
 """One agent's tools, under the names that go on the wire."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -69,12 +70,8 @@ async def toolbox_for(agent: Agent, frame: Frame, visit: Visit) -> Toolbox:
 def _build(
     agent: Agent, tools: tuple[Tool, ...], permitted: tuple[Tool, ...], groups: tuple[Group, ...]
 ) -> Toolbox:
-    # Names that are legal as they stand get first pick, so no tool goes out under another's name.
-    taken = {
-        tool.name for tool in tools if _legal(tool.name) == tool.name and len(tool.name) <= MAX_WIRE_NAME
-    }
-    wire = {tool: tool.name for tool in tools if tool.name in taken}
-    wire |= {tool: _wire_name(tool.name, taken) for tool in tools if tool not in wire}
+    wire = wire_names_of(tools)
+    taken = set(wire.values())
     specs = {tool.name: _spec(wire[tool], tool.description, tool.arguments.schema) for tool in permitted}
     members = {
         group: [n for n in specs if any(fnmatchcase(n, own) for own in group.tools)] for group in groups
@@ -87,6 +84,13 @@ def _build(
     by_name = {tool.name: tool for tool in tools} | {name: tool for tool, name in wire.items()}
     opener_name = _wire_name("open_tool_group", taken) if members else None
     return Toolbox(by_name, specs, members, answer_name, answer_spec, opener_name)
+
+
+def wire_names_of(tools: Sequence[Tool]) -> dict[Tool, str]:
+    # Names that are legal as they stand get first pick, so no tool goes out under another's name.
+    wire = {t: t.name for t in tools if _legal(t.name) == t.name and len(t.name) <= MAX_WIRE_NAME}
+    taken = set(wire.values())
+    return wire | {tool: _wire_name(tool.name, taken) for tool in tools if tool not in wire}
 
 
 def _legal(name: str) -> str:

@@ -1,0 +1,63 @@
+"""Open requests across runs: to list for people, and to announce by webhook."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from handrail.checkpointers import requests, runs
+from handrail.checkpointers.database import Transaction
+from handrail.checkpointers.requests import RequestRecord
+from handrail.checkpointers.runs import Filter, Position, RunRecord
+
+SOONEST_RETRY = 15
+LATEST_RETRY = 600
+
+
+class Item(NamedTuple):
+    record: RequestRecord
+    run: RunRecord
+
+
+def item(tx: Transaction, request_id: str, tenant: str | None) -> Item:
+    record = requests.get(tx, request_id, tenant)
+    return Item(record, runs.get(tx, record.run_key))
+
+
+def _of_runs(which: Filter) -> tuple[str, list[object]]:
+    where, parameters = which.sql()
+    return f"decision IS NULL AND EXISTS (SELECT 1 FROM runs WHERE key = run_key AND {where})", parameters
+
+
+def _items(tx: Transaction, records: Sequence[RequestRecord]) -> list[Item]:
+    by_key = {key: runs.get(tx, key) for key in {record.run_key for record in records}}
+    return [Item(record, by_key[record.run_key]) for record in records]
+
+
+def waiting(tx: Transaction, which: Filter, after: Position | None, limit: int) -> list[Item]:
+    """Oldest first."""
+    where, parameters = _of_runs(which)
+    where += " AND (created_at, id) > (?, ?) ORDER BY created_at, id LIMIT ?"
+    return _items(tx, requests.select(tx, where, [*parameters, *(after or (0.0, "")), limit]))
+
+
+def count(tx: Transaction, which: Filter) -> int:
+    where, parameters = _of_runs(which)
+    return int(tx.execute(f"SELECT COUNT(*) FROM requests WHERE {where}", parameters).fetchone()[0])
+
+
+def to_announce(tx: Transaction, which: Filter, limit: int) -> list[Item]:
+    where, parameters = _of_runs(which)
+    where += " AND announce_at <= ? ORDER BY announce_at LIMIT ?"
+    return _items(tx, requests.select(tx, where, [*parameters, time.time(), limit]))
+
+
+def begin_announcing(tx: Transaction, record: RequestRecord) -> bool:
+    """Book the next try, which comes later as the request ages. False if another server has."""
+    now = time.time()
+    again_at = now + min(max(now - record.created_at, SOONEST_RETRY), LATEST_RETRY)
+    booking = "UPDATE requests SET announce_at = ? WHERE id = ? AND announce_at <= ?"
+    return bool(tx.execute(booking, [again_at, record.id, now]).rowcount)
+
+
+def mark_announced(tx: Transaction, request_id: str) -> None:
+    tx.execute("UPDATE requests SET announce_at = NULL WHERE id = ?", [request_id])

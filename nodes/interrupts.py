@@ -1,0 +1,108 @@
+"""Waiting for people inside a graph: what an interrupt shows, and how a resume value is read."""
+
+from typing import Any, NamedTuple
+
+from langgraph.types import interrupt
+
+from handrail.checkpointers import requests
+from handrail.checkpointers.database import Transaction
+from handrail.checkpointers.requests import RequestRecord
+from handrail.core.data import encodable
+from handrail.core.errors import HandrailError, InputError, NotFoundError
+from handrail.core.identity import Identity, checked_id
+from handrail.core.runs import Request
+from handrail.nodes.context import ActiveRun, Frame
+from handrail.nodes.decisions import checked_value
+
+
+class _Answer(NamedTuple):
+    request_id: str
+    decision: str
+    value: Any
+    by: str
+
+
+async def wait_for_an_answer(frame: Frame, request_ids: list[str]) -> None:
+    """The database says what was decided. A resume value is only one more way to put a decision there."""
+    run, problem = frame.run, None
+    while True:
+        records = await run.lease.write(requests.current, run.record.key, request_ids)
+        if not records or any(record.decision for record in records):
+            return
+        frame.awaited.update(request_ids)
+        pending = [record.request for record in records]
+        shown = {"pending": [request.as_data() for request in pending], "error": problem}
+        if run.takes_unnamed_answers and all(request.kind in ("approval", "review") for request in pending):
+            shown |= _for_langchain_clients(pending, problem)
+        resume = interrupt(encodable(shown), response_schema=_answer_form(pending))
+        try:
+            await _decide(run, _read(run, resume, records, is_reviewable="action_requests" in shown))
+        except HandrailError as error:
+            problem = str(error)
+
+
+def _answer_form(pending: list[Request]) -> dict[str, Any]:
+    decisions = dict.fromkeys(decision for request in pending for decision in request.decisions)
+    fields = {
+        "request_id": {"type": "string", "enum": [each.id for each in pending], "default": pending[0].id},
+        "decision": {"type": "string", "enum": list(decisions)},
+        "value": {"description": "Changed arguments, a reason, an answer or a result."},
+        "by": {"type": "string"},
+    }
+    return {"type": "object", "properties": fields, "required": ["request_id", "decision"]}
+
+
+def _for_langchain_clients(pending: list[Request], problem: str | None) -> dict[str, Any]:
+    refused = f" (The last answer was refused: {problem}.)" if problem else ""
+    return {
+        "action_requests": [
+            {"name": each.tool or each.node, "args": each.args or {}, "description": each.reason + refused}
+            for each in pending
+        ],
+        "review_configs": [
+            {"action_name": each.tool or each.node, "allowed_decisions": each.decisions} for each in pending
+        ],
+    }
+
+
+def _read(run: ActiveRun, resume: Any, records: list[RequestRecord], is_reviewable: bool) -> list[_Answer]:
+    """An answer names its request, so that sending it again cannot answer a later one."""
+    user = run.record.identity.user
+    match resume:
+        case {"request_id": str(request_id), "decision": str(decision)}:
+            by = checked_id("name", resume.get("by", user))
+            return [_Answer(checked_id("request id", request_id), decision, resume.get("value"), by)]
+        case {"decisions": list(given)} if is_reviewable:
+            if len(given) != len(records):
+                raise InputError(f"give one decision for each of the {len(records)} requests, in order")
+            return [_unnamed(each, record, user) for each, record in zip(given, records, strict=True)]
+    raise InputError('resume with {"request_id": ..., "decision": ...}, and optionally "value" and "by"')
+
+
+def _unnamed(given: Any, record: RequestRecord, user: str) -> _Answer:
+    match given:
+        case {"type": "edit", "edited_action": {"name": name, "args": args}} if name == record.request.tool:
+            return _Answer(record.id, "edit", args, user)
+        case {"type": "approve"}:
+            return _Answer(record.id, "approve", None, user)
+        case {"type": "reject"}:
+            return _Answer(record.id, "reject", given.get("message"), user)
+    raise InputError("a decision's type is approve, reject, or edit with an edited_action of the same name")
+
+
+async def _decide(run: ActiveRun, answers: list[_Answer]) -> None:
+    """All of them, or none."""
+    database, plans, checked = run.services.database, (run.plan, run.services.deployed), []
+    for answer in answers:
+        record = await database.read(requests.get, answer.request_id)
+        if record.run_key != run.record.key:
+            raise NotFoundError(f"there is no request '{answer.request_id}'")
+        decider = Identity(run.record.identity.tenant, answer.by, run.record.identity.permissions)
+        value = await checked_value(plans, run.record, record, answer.decision, answer.value, decider)
+        checked.append(answer._replace(value=value))
+    await database.write(_record_all, checked)
+
+
+def _record_all(tx: Transaction, answers: list[_Answer]) -> None:
+    for answer in answers:
+        requests.decide(tx, *answer)

@@ -1,0 +1,1 @@
+"""LangServe endpoints, the HTTP API, the MCP server and the web console."""

@@ -1,0 +1,186 @@
+"""Each flow under LangServe's `add_routes`. The only module that knows LangServe."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import suppress
+from typing import Annotated, Any, Self, cast
+
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
+from langchain_core.runnables import AddableDict, Runnable, RunnableConfig
+from langchain_core.runnables.config import ensure_config, get_async_callback_manager_for_config
+from langserve import CustomUserType, add_routes
+from langserve.callbacks import AsyncEventAggregatorCallback
+from langserve.serialization import WellKnownLCSerializer
+from pydantic import BaseModel, Field, WithJsonSchema, create_model, model_validator
+from pydantic_core import to_jsonable_python
+from sse_starlette import EventSourceResponse
+
+from handrail.core.data import digest
+from handrail.core.errors import HandrailError, NotFoundError
+from handrail.core.runs import no_run
+from handrail.runtime.inputs import input_schema
+from handrail.server import schemas
+from handrail.server.door import caller
+from handrail.server.jobs import Job, Operation
+from handrail.server.langchain_events import Relay
+from handrail.server.responses import explain
+from handrail.server.site import Site
+
+_ENDPOINTS: Any = (
+    *("invoke", "batch", "stream", "stream_log", "stream_events", "playground"),
+    *("input_schema", "output_schema", "config_schema"),
+)
+
+
+class _Call(CustomUserType, schemas.Body):
+    """`input` starts a run. `request_id` and `decision` answer a waiting one."""
+
+    input: Any = None
+    thread: schemas.Thread = None
+    run_id: schemas.OwnRunId = None
+    request_id: schemas.Id | None = None
+    decision: schemas.Decision | None = None
+    value: schemas.Value = None
+
+    @model_validator(mode="after")
+    def _is_one_or_the_other(self) -> Self:
+        given = {name for name, value in self if value is not None}
+        starts = "input" in given and given <= {"input", "thread", "run_id"}
+        if not starts and given - {"value"} != {"request_id", "decision"}:
+            raise ValueError("give input (with thread and run_id), or request_id and decision (with value)")
+        return self
+
+
+class _Served(Runnable[_Call, dict[str, Any]]):
+    def __init__(self, site: Site, flow: str) -> None:
+        self.name, self._site, self._flow = flow, site, flow
+        schema = input_schema(site.flows[flow].deployed)
+        either = {"anyOf": [{"required": ["input"]}, {"required": ["request_id", "decision"]}]}
+        # LangServe keeps models by name, and rebuilds one without its validators if the name is taken.
+        self._call = create_model(
+            f"Call_{digest(flow, schema)[:8]}",
+            __base__=_Call,
+            __doc__=_Call.__doc__,
+            __cls_kwargs__={"title": flow, "json_schema_extra": either},
+            input=(Annotated[Any, WithJsonSchema(schema)], Field(default_factory=lambda: None)),
+        )
+
+    def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
+        return cast(type[BaseModel], self._call)
+
+    def get_output_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
+        return schemas.RunOrRefusal
+
+    def invoke(self, input: _Call, config: RunnableConfig | None = None, **kwargs: Any) -> dict[str, Any]:
+        raise NotImplementedError("LangServe calls only the async methods")
+
+    async def ainvoke(
+        self, input: _Call, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> dict[str, Any]:
+        return (await self._launch(await self._operation(input)).outcome()).as_data()
+
+    async def abatch(self, inputs: list[_Call], config: Any = None, **kwargs: Any) -> list[dict[str, Any]]:
+        """If one input does not fit, none starts. Once they have, a refusal must not hide the others' runs."""
+        self._site.jobs.require_room(caller.get().tenant, len(inputs))
+        operations = [await self._operation(each) for each in inputs]
+        self._site.jobs.require_room(caller.get().tenant, len(inputs))
+        return list(await asyncio.gather(*(_outcome_or_refusal(self._launch(each)) for each in operations)))
+
+    async def astream(
+        self, input: _Call, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[dict[str, Any]]:
+        """Chunks of `events`, and then the run. They add up to the run with all its events."""
+        job = self._launch(await self._operation(input), streams=True)
+        await job.accepted()
+        config = ensure_config(config)
+        callbacks = get_async_callback_manager_for_config(config)
+        is_watched = not all(isinstance(each, AsyncEventAggregatorCallback) for each in callbacks.handlers)
+        if not is_watched:
+            async for events in job.follow():
+                yield AddableDict(events=[event.as_data() for event in events])
+            yield AddableDict(await _outcome_or_refusal(job))
+            return
+        root = await callbacks.on_chain_start(
+            None, input.model_dump(exclude_none=True), config.get("run_id"), name=self._flow
+        )
+        relay = Relay(root)
+        async for events in job.follow():
+            for event in events:
+                await relay.send(event)
+        await relay.end_replies()
+        yield (outcome := AddableDict(await _outcome_or_refusal(job)))
+        await root.on_chain_end(outcome)
+
+    async def _operation(self, call: _Call) -> Operation:
+        if call.request_id is None:
+            return self._site.starting(self._flow, call.input, call.thread, call.run_id)[1]
+        run, operation = await self._site.deciding(call.request_id, str(call.decision), call.value)
+        if run.flow_name != self._flow:
+            raise NotFoundError(f"the flow '{self._flow}' has no request '{call.request_id}'")
+        return operation
+
+    def _launch(self, operation: Operation, streams: bool = False) -> Job:
+        return self._site.jobs.launch(caller.get().tenant, operation, follows=streams, listens=streams)
+
+
+async def _outcome_or_refusal(job: Job) -> dict[str, Any]:
+    try:
+        return (await job.outcome()).as_data()
+    except HandrailError as error:
+        return no_run(explain(error)[1])
+
+
+class _Serializer(WellKnownLCSerializer):
+    """The stock one fails on a lone surrogate, and on an integer beyond 64 bits."""
+
+    def dumps(self, obj: Any) -> bytes:
+        return json.dumps(obj, ensure_ascii=False, default=to_jsonable_python).encode(errors="replace")
+
+    def dumpd(self, obj: Any) -> Any:
+        return json.loads(self.dumps(obj))
+
+
+class _Route(APIRoute):
+    """LangServe reports whatever goes wrong in a stream as a 500 inside a 200. Here a refusal has its status."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_with_status(request: Request) -> Response:
+            response = await handle(request)
+            if isinstance(response, EventSourceResponse):
+                rest: Any = response.body_iterator
+                first = await anext(rest)
+                if first["event"] == "error":
+                    await anext(rest)  # which raises the cause
+                response.body_iterator = _starting_with(first, rest)
+            return response
+
+        return handle_with_status
+
+
+async def _starting_with(first: Any, rest: Any) -> AsyncIterator[Any]:
+    try:
+        yield first
+        async for item in rest:
+            yield item
+    finally:
+        with suppress(RuntimeError):  # when a client has left, LangServe still tries to send it an error
+            await rest.aclose()
+        await rest.aclose()
+
+
+def langserve_router(site: Site) -> APIRouter:
+    router = APIRouter(route_class=_Route)
+    for flow in site.flows:
+        add_routes(
+            router,
+            _Served(site, flow),
+            path=f"/{flow}",
+            config_keys=(),
+            enabled_endpoints=_ENDPOINTS,
+            serializer=_Serializer(),
+        )
+    return router

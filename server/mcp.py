@@ -1,0 +1,157 @@
+"""A flow as an MCP server: its tools through the gate, and the flow itself as one more."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from importlib.metadata import version
+from typing import IO, Any, cast
+
+import anyio
+from mcp import types
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.applications import Starlette
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from handrail.core.data import digest, encodable, plain, to_json
+from handrail.core.errors import HandrailError, InputError
+from handrail.core.identity import Identity
+from handrail.core.risk import Risk
+from handrail.core.runs import Request
+from handrail.core.text import listing
+from handrail.nodes.state import Entry
+from handrail.nodes.tools.tool import Tool, failed
+from handrail.nodes.tools.toolbox import wire_names_of
+from handrail.runtime.flow import Flow
+from handrail.runtime.tool_session import NODE, ToolSession
+from handrail.server.door import Door, Identify, caller
+from handrail.server.limits import MAX_RUNS
+from handrail.server.responses import explain
+
+
+def _server(flow: Flow, local_user: Identity | None) -> Server[Any, Any]:
+    @asynccontextmanager
+    async def session(server: Any) -> AsyncIterator[list[ToolSession]]:
+        """Empty until the first request, which says who is calling."""
+        opened: list[ToolSession] = []
+        try:
+            yield opened
+        finally:
+            with anyio.CancelScope(shield=True):
+                for each in opened:
+                    await each.close()
+
+    server: Server[Any, Any] = Server(
+        flow.name, version("handrail"), flow.description or None, lifespan=session
+    )
+
+    async def offered() -> tuple[ToolSession, dict[Tool, str]]:
+        context = server.request_context
+        if not (opened := context.lifespan_context):
+            opened.append(
+                ToolSession(flow.services, local_user or cast(Any, context.request).scope["identity"])
+            )
+        return opened[0], wire_names_of(await opened[0].tools())
+
+    async def list_tools(request: types.ListToolsRequest) -> types.ServerResult:
+        tools = [_described(tool, name) for tool, name in (await offered())[1].items()]
+        return types.ServerResult(types.ListToolsResult(tools=tools))
+
+    async def call_tool(request: types.CallToolRequest) -> types.ServerResult:
+        (session, names), wanted = await offered(), request.params.name
+        tool = next((tool for tool, name in names.items() if wanted in (name, tool.name)), None)
+        try:
+            if tool is None:
+                raise InputError(
+                    f"You have no tool named {wanted[:100]!r}; your tools are: {listing(names.values())}."
+                )
+            # Shielded, so that a write is recorded even if the client stops waiting for it.
+            outcome = await asyncio.shield(session.call(tool, _arguments(request)))
+        except HandrailError as error:
+            outcome = {"result": failed(explain(error)[1])}
+        return types.ServerResult(_waiting(outcome) if isinstance(outcome, list) else _finished(outcome))
+
+    # Not the SDK's decorators, which keep one list of tools for all users.
+    server.request_handlers |= {types.ListToolsRequest: list_tools, types.CallToolRequest: call_tool}
+    return server
+
+
+def _arguments(request: types.CallToolRequest) -> Any:
+    try:
+        return plain(request.params.arguments or {}, exact=True)
+    except ValueError as error:
+        raise InputError(f"The arguments cannot be read: {error}.") from None
+
+
+def _described(tool: Tool, name: str) -> types.Tool:
+    rules = tool.rules
+    hints = types.ToolAnnotations(
+        readOnlyHint=not rules.writes,
+        destructiveHint=rules.risk is Risk.WRITE_IRREVERSIBLE,
+        idempotentHint=not rules.writes or not rules.repeatable,
+    )
+    schema = {"type": "object", "properties": {}} | tool.arguments.schema
+    return types.Tool(
+        name=name, title=tool.name, description=tool.description, inputSchema=schema, annotations=hints
+    )
+
+
+def _finished(entry: Entry) -> types.CallToolResult:
+    """The client is a model's, so it gets only what `fields`, `summarize` and `max_chars` let a model see."""
+    text = entry.get("shown") or to_json(entry["result"])
+    return _result(text, is_error=not entry["result"]["success"])
+
+
+def _waiting(pending: list[Request]) -> types.CallToolResult:
+    needs = "; ".join(f"{each.kind.replace('_', ' ')} request {each.id}: {each.reason}" for each in pending)
+    state = (
+        "It did not run"
+        if all(each.kind == "approval" and each.node == NODE for each in pending)
+        else "It has stopped"
+    )
+    error = f"{state}, because it needs a person ({needs}). Once they have decided, make the same call again."
+    return _result(to_json(failed(error) | {"pending": [each.as_data() for each in pending]}), is_error=True)
+
+
+def _result(text: str, is_error: bool) -> types.CallToolResult:
+    text, whole = encodable(text), None
+    with suppress(ValueError):  # it was cut to max_chars
+        whole = json.loads(text)
+    return types.CallToolResult(
+        content=[types.TextContent(type="text", text=text)], structuredContent=whole, isError=is_error
+    )
+
+
+async def serve_stdio(flow: Flow, identity: Identity, output: IO[str]) -> None:
+    server = _server(flow, identity)
+    async with flow, stdio_server(stdout=anyio.wrap_file(output)) as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+class _Endpoint:
+    def __init__(self, sessions: StreamableHTTPSessionManager) -> None:
+        self._sessions = sessions
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """The SDK keeps a session to the `user` who opened it. With other permissions, that is another."""
+        identity = caller.get()
+        owner = AuthenticatedUser(AccessToken(token="", client_id=digest(identity.as_data()), scopes=[]))
+        await self._sessions.handle_request({**scope, "user": owner, "identity": identity}, receive, send)
+
+
+def http_app(flow: Flow, identify: Identify, max_body: int) -> Starlette:
+    sessions = StreamableHTTPSessionManager(_server(flow, None), max_sessions=MAX_RUNS)
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        async with flow, sessions.run():
+            yield
+
+    app = Starlette(routes=[Route("/mcp", _Endpoint(sessions))], lifespan=lifespan)
+    app.add_middleware(Door, identify, max_body)
+    return app

@@ -1,0 +1,88 @@
+"""The server's own routes: health, metrics, signing in, and the console's page."""
+
+from pathlib import Path
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.responses import FileResponse, RedirectResponse
+
+from handrail.checkpointers import inbox, runs
+from handrail.checkpointers.runs import Filter
+from handrail.core.errors import PermissionDeniedError
+from handrail.server import schemas
+from handrail.server.access import METRICS
+from handrail.server.door import bearer_token, cookie_name, remember
+from handrail.server.responses import Json
+from handrail.server.routing import Caller, TheSite
+
+router = APIRouter(tags=["server"])
+CONSOLE = Path(__file__).with_name("console")
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
+    "form-action 'self'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+}
+
+
+def is_public(path: str) -> bool:
+    return path in ("/", "/api/health") or path.startswith("/static/")
+
+
+@router.get("/", include_in_schema=False)
+async def console(request: Request, token: str = "") -> Response:
+    if not token:
+        return FileResponse(CONSOLE / "index.html", headers=_PAGE_HEADERS)
+    # The redirect takes the token out of the address bar. A wrong one signs nobody out.
+    onward, tokens = RedirectResponse("./", 303), request.app.state.tokens
+    return remember(token, request, onward) if tokens and await tokens.identify(token) else onward
+
+
+@router.get("/docs", include_in_schema=False)
+async def documentation() -> Response:
+    """FastAPI's own page loads its scripts from another host."""
+    return RedirectResponse("./#/api", 303)
+
+
+@router.get("/api/health", openapi_extra={"security": []})
+async def health(site: TheSite) -> dict[str, str]:
+    """200 if the database answers, and 503 if not. It needs no token."""
+    await site.database.read(runs.latest, Filter(), 0)
+    return {"status": "ok"}
+
+
+@router.get("/metrics", response_class=Response)
+async def metrics(site: TheSite, access: Caller) -> Response:
+    """For Prometheus. They cover all tenants, and need the permission `metrics:read`."""
+    if not access.caller.holds(METRICS):
+        raise PermissionDeniedError(f"metrics need the permission {METRICS}")
+    for flow in site.flows:
+        site.metrics.open_requests.labels(flow).set(
+            await site.database.read(inbox.count, Filter(flow_names=(flow,)))
+        )
+    return Response(generate_latest(site.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/api/me", response_model=schemas.Me)
+async def me(request: Request, access: Caller) -> Json:
+    """Who your token says that you are."""
+    who, has_cookie = access.caller, cookie_name(request) in request.cookies
+    return Json(
+        {
+            "tenant": who.tenant,
+            "user": who.user,
+            "permissions": sorted(who.permissions),
+            "can_sign_out": has_cookie,
+        }
+    )
+
+
+@router.post("/api/session", status_code=204)
+async def sign_in(request: Request) -> Response:
+    """Keep the bearer token in a cookie, for the console and the playground."""
+    token, response = bearer_token(request), Response(status_code=204)
+    return remember(token, request, response) if token and request.app.state.tokens else response
+
+
+@router.delete("/api/session", status_code=204)
+async def sign_out(request: Request) -> Response:
+    """Remove that cookie."""
+    return remember(None, request, Response(status_code=204))

@@ -1,0 +1,134 @@
+"""One server's flows and jobs, and the operations that its HTTP interfaces share."""
+
+import asyncio
+import logging
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+from handrail.checkpointers import due, feed, runs
+from handrail.checkpointers.database import Transaction
+from handrail.checkpointers.runs import Filter, RunRecord
+from handrail.core.errors import ConfigError, HandrailError
+from handrail.core.events import Event
+from handrail.core.identity import DEFAULT_TENANT, MAX_ID_LENGTH
+from handrail.core.loops import stop
+from handrail.core.runs import AT_REST, Run
+from handrail.runtime import operations
+from handrail.runtime.flow import Flow
+from handrail.runtime.inputs import new_run, start_as
+from handrail.server.access import Access
+from handrail.server.door import caller
+from handrail.server.jobs import Jobs, Operation
+from handrail.server.metrics import Metrics
+from handrail.server.webhook import Webhook
+
+log = logging.getLogger("handrail")
+SWEEP_SECONDS = 0.5
+POLL_SECONDS = 0.25
+_OWN_PATHS = ("api", "static", "metrics", "docs", "openapi.json")
+
+
+class Site:
+    def __init__(self, flows: Sequence[Flow], max_runs: int, max_runs_per_tenant: int | None) -> None:
+        _check(flows)
+        self.flows = {flow.name: flow.services for flow in flows}
+        self.database, self.metrics = flows[0].services.database, Metrics()
+        self.jobs = Jobs(self.metrics, max_runs, max_runs_per_tenant)
+        self._webhook = Webhook.from_environment()
+
+    def access(self) -> Access:
+        return Access(caller.get(), self.flows, self.database)
+
+    def starting(
+        self, flow: str, given: Any, thread: str | None, run_id: str | None
+    ) -> tuple[RunRecord, Operation]:
+        """Raises now if the input does not fit, so that a batch can be checked before any of it starts."""
+        access = self.access()
+        services, start = access.flow(flow), start_as(access.caller) | {"thread": thread, "run_id": run_id}
+        record = new_run(services.deployed, services.text, given, start)
+        return record, partial(operations.begin, services, record)
+
+    async def deciding(self, request_id: str, decision: str, value: Any) -> tuple[RunRecord, Operation]:
+        access = self.access()
+        run, who = (await access.request_to_decide(request_id)).run, access.caller
+        decide = partial(operations.decide, self.flows[run.flow_name], request_id, decision, value)
+        return run, partial(decide, who.user, who.permissions, who.tenant)
+
+    async def follow(self, run: RunRecord, last_seen: int) -> AsyncIterator[list[Event]]:
+        """A run's events until it comes to rest: live if it is this server's, or else as they are stored."""
+        while True:
+            job = self.jobs.owning.get(run.key)
+            now, stored = await self.database.read(_news, run, last_seen)
+            async for events in _chain(stored, job.follow() if job else None):
+                if events := [event for event in events if (event.id or 0) > last_seen]:
+                    last_seen = events[-1].id or 0
+                    yield events
+            if job is None and now.status in AT_REST:
+                yield [Event.finishing(now)]
+                return
+            if job is None and run.key not in self.jobs.owning:
+                await asyncio.sleep(POLL_SECONDS)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        chores: list[Callable[[], Awaitable[None]]] = [self._pick_up]
+        if self._webhook:
+            served = Filter(flow_names=tuple(self.flows))
+            chores.append(partial(self._webhook.announce_new, self.database, served, self.metrics))
+        tasks = [asyncio.create_task(_repeat(chore)) for chore in chores]
+        try:
+            yield
+        finally:
+            await stop(tasks)
+            await self.jobs.close()
+            for services in self.flows.values():
+                await services.close()
+
+    async def _pick_up(self) -> None:
+        """Runs that were put back, whose owner has died, or whose wait is over."""
+        for name, services in self.flows.items():
+            for run in await self.database.read(due.unowned, name, max(self.jobs.room(), 0)):
+                if run.key not in self.jobs.owning and self.jobs.room(run.tenant) > 0:
+                    self.jobs.launch(run.tenant, partial(operations.work_on, services, run.key))
+
+
+def _check(flows: Sequence[Flow]) -> None:
+    names = [flow.name for flow in flows]
+    if len({flow.services.database.name for flow in flows}) != 1:
+        raise ConfigError("a server takes one or more flows, all on one database")
+    for flow in flows:
+        if names.count(flow.name) > 1:
+            raise ConfigError(f"two of the flows are named '{flow.name}'")
+        if flow.name in _OWN_PATHS or not re.fullmatch(rf"\w[\w .-]{{0,{MAX_ID_LENGTH - 1}}}", flow.name):
+            raise ConfigError(
+                f"the flow name '{flow.name}' cannot be a URL path; use letters, digits, '_', '.' and '-', "
+                f"and none of {', '.join(_OWN_PATHS)}"
+            )
+        services = flow.services
+        servers = (server for plan in services.deployed.family() for server in plan.servers)
+        for tenant in {tenant for server in servers for tenant in server.tenant_headers} or {DEFAULT_TENANT}:
+            services.check_environment(services.deployed, tenant)
+
+
+def _news(tx: Transaction, run: RunRecord, last_seen: int) -> tuple[Run, list[Event]]:
+    """The status first: if it says that the run is at rest, all events were stored before."""
+    return runs.view(tx, run.key), feed.since(tx, run.key, run.id, last_seen)
+
+
+async def _chain(first: list[Event], rest: AsyncIterator[list[Event]] | None) -> AsyncIterator[list[Event]]:
+    yield first
+    if rest:
+        async for events in rest:
+            yield events
+
+
+async def _repeat(chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            await chore()
+        except Exception as error:
+            log.warning("could not look for work: %s", error, exc_info=not isinstance(error, HandrailError))
+        await asyncio.sleep(SWEEP_SECONDS)
