@@ -40,7 +40,8 @@ function currentRoute() {
 }
 
 function setTitle() {
-  document.title = `${waiting.textContent && `(${waiting.textContent}) `}${PAGES[page.name].title} · Handrail`;
+  const count = waiting.textContent && `(${waiting.textContent}) `;
+  document.title = `${count}${PAGES[page.name].title} · Handrail`;
 }
 
 function route(context) {
@@ -89,7 +90,7 @@ async function start() {
   );
   window.addEventListener("hashchange", () => route({ me, flows }), { signal: session.signal });
   route({ me, flows });
-  news.addEventListener("decided", poll(session.signal, 5, countWaiting));
+  news.addEventListener("requests", poll(session.signal, 5, countWaiting));
   return false;
 }
 

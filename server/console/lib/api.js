@@ -2,7 +2,7 @@
 import { t } from "./i18n.js";
 import { parse, stringify } from "./json.js";
 
-/** Says `online`, `offline`, `unauthorized` and `decided`, for the shell. */
+/** Says `online`, `offline`, `unauthorized` and `requests` (they have changed), for the shell. */
 export const news = new EventTarget();
 export const announce = (what) => news.dispatchEvent(new Event(what));
 
@@ -68,6 +68,8 @@ export async function getPages(url, field, query, count) {
 
 const EVENT_KINDS = [
   "run_started",
+  "node_started",
+  "route",
   "node_finished",
   "token",
   "retry",

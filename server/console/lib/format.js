@@ -1,6 +1,7 @@
-// Numbers and times, in the reader's language.
+// Numbers, times and previews, in the reader's language.
 import { h } from "./dom.js";
 import { language, t } from "./i18n.js";
+import { isRecord, parse, stringify } from "./json.js";
 
 const locale = navigator.language.startsWith(language) ? navigator.language : language;
 const numbers = (options) => new Intl.NumberFormat(locale, options).format;
@@ -23,6 +24,22 @@ export function duration(ms) {
 
 export const date = (at, options = { dateStyle: "medium", timeStyle: "medium" }) =>
   new Date(at * 1000).toLocaleString(locale, options);
+
+/** A form's input is previewed as JSON, which is cut short if it is long. */
+export function preview(text) {
+  try {
+    const input = parse(text);
+    return isRecord(input) ? glance(input) : text;
+  } catch {
+    return text;
+  }
+}
+
+/** An object's values, on one line. */
+export const glance = (record) =>
+  Object.values(isRecord(record) ? record : {})
+    .map((value) => (typeof value === "string" ? value : stringify(value)))
+    .join(" · ");
 
 const relative = new Intl.RelativeTimeFormat(locale);
 const UNITS = Object.entries({ day: 86_400, hour: 3600, minute: 60 });

@@ -4,6 +4,7 @@ const GAP = 22;
 const ROW_GAP = 12;
 const LANE_ROW_HEIGHT = 18;
 const SWEEPS = 12;
+const LANE_WEIGHT = 6; // a lane stays straight, and other boxes make way
 
 /** Gives each box its row, and returns the edges that close a cycle. */
 function assignRows(boxes, edges, last) {
@@ -48,7 +49,7 @@ function route(edges, backward, rows) {
     const lane = lanes.get(key) ?? lanes.set(key, [bottom]).get(key);
     const length = bottom.row - top.row - 1;
     while (lane.length < length) {
-      const box = add(newBox(0, 0, lane.at(-1).row - 1));
+      const box = add({ ...newBox(0, 0, lane.at(-1).row - 1), isLane: true });
       link(box, lane.at(-1));
       lane.push(box);
     }
@@ -70,10 +71,11 @@ function place(row) {
   for (const box of row) {
     box.offset = edge + box.width / 2;
     edge += box.width + GAP;
-    const block = { size: 1, shift: box.wanted - box.offset };
+    const block = { size: 1, weight: box.isLane ? LANE_WEIGHT : 1, shift: box.wanted - box.offset };
     while (blocks.length && blocks.at(-1).shift > block.shift) {
       const left = blocks.pop();
-      block.shift = (left.shift * left.size + block.shift * block.size) / (left.size + block.size);
+      block.shift = (left.shift * left.weight + block.shift * block.weight) / (left.weight + block.weight);
+      block.weight += left.weight;
       block.size += left.size;
     }
     blocks.push(block);
@@ -100,7 +102,7 @@ function arrange(rows) {
 
 /**
  * Nodes have `name`, `kind`, `width` and `height`; edges have `source`, `target` and `labelWidth`. Returns
- * them with centres `x` and `y`. Each edge gets the `boxes` that it passes, from the top, unless it is a loop.
+ * them with centres `x` and `y`. Each edge but a loop gets the `boxes` that it passes, from the top.
  */
 export function layOut(givenNodes, givenEdges) {
   const nodes = givenNodes.map((node) => ({ ...node, ...newBox(node.width, node.height, 0) }));

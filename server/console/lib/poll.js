@@ -28,7 +28,7 @@ export function poll(signal, seconds, work, report = () => {}) {
       timer = setTimeout(refresh, seconds * 1000 * (document.hidden ? SLOWER_WHEN_HIDDEN : 1));
   }
 
-  window.addEventListener("focus", () => isDone || refresh(), { signal });
+  window.addEventListener("focus", () => isDone || isBusy || refresh(), { signal });
   queueMicrotask(refresh);
   return refresh;
 }

@@ -1,6 +1,6 @@
 import { ApiError, get, path } from "../lib/api.js";
 import { fill, h, redraw } from "../lib/dom.js";
-import { when } from "../lib/format.js";
+import { preview, when } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { poll } from "../lib/poll.js";
 import { preferences } from "../lib/storage.js";
@@ -16,7 +16,7 @@ function threadLinks(threads, current) {
     ui.listLink(
       path`#/chat/${run.thread}`,
       run.thread === current,
-      h("span.line", {}, run.preview),
+      h("span.line", {}, preview(run.preview)),
       ui.meta(when(run.created_at), run.status !== "completed" && ui.badge(status(run.status))),
     ),
   );

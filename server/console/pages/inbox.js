@@ -1,7 +1,7 @@
 // A list beside one request. The request on show never changes by itself, so no click lands on another.
 import { path } from "../lib/api.js";
 import { fill, h, redraw } from "../lib/dom.js";
-import { when } from "../lib/format.js";
+import { preview, when } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { poll } from "../lib/poll.js";
 import { requestKind } from "../lib/words.js";
@@ -15,12 +15,12 @@ const row = (request, isCurrent) =>
     linkTo(request),
     isCurrent,
     h("header", {}, h("strong.line", {}, request.tool ?? request.node), badge(requestKind(request.kind))),
-    h("span.line", {}, request.preview),
+    h("span.line", {}, preview(request.preview)),
     meta(request.user, when(request.created_at)),
   );
 
 const context = (request) => [
-  h("h2.text", {}, request.preview),
+  h("h2.text", {}, preview(request.preview)),
   meta(
     request.flow,
     request.user,

@@ -41,6 +41,14 @@ function reference(spec) {
     rows.length > 0 && table([t("Name"), t("Type"), t("Description")], rows, "fields"),
   ];
 
+  /** Responses that say the same, as errors do, share a section. */
+  function responseSections(responses) {
+    const alike = Map.groupBy(Object.keys(responses), (code) => stringify(responses[code]));
+    return [...alike.values()].map((codes) =>
+      section(`${codes.join(", ")} · ${responses[codes[0]].description}`, contentRows(responses[codes[0]])),
+    );
+  }
+
   function operation(url, method, { summary, description, parameters = [], requestBody, responses = {} }) {
     const given = parameters.map((one) =>
       row(`${one.name} (${one.in})`, one.schema, one.required, one.description),
@@ -56,9 +64,7 @@ function reference(spec) {
         description && h("p", {}, prose(description)),
         given.length > 0 && section(t("Parameters"), given),
         requestBody && section(t("Body"), contentRows(requestBody)),
-        Object.entries(responses).map(([code, one]) =>
-          section(`${code} · ${one.description}`, contentRows(one)),
-        ),
+        responseSections(responses),
       ),
     );
   }

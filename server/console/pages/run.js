@@ -24,13 +24,7 @@ const figures = ({ usage }, events) =>
 
 function requestView(request) {
   const open = h("div", {}, h("a.button", { href: path`#/inbox/${request.id}` }, t("Open in the inbox")));
-  const value = request.value != null && h("div.arguments", {}, exactView(request.value));
-  return h(
-    "article.request",
-    {},
-    requestSummary(request),
-    request.decision ? [verdict(request), value] : open,
-  );
+  return h("article.request", {}, requestSummary(request), request.decision ? verdict(request) : open);
 }
 
 function writesView(writes) {
@@ -48,7 +42,7 @@ const records = (run, { requests, writes }) => [
 export function runView(id, signal) {
   const [head, summary, drawing, events, rest] = Array.from({ length: 5 }, () => h("div.stack"));
   const [problem, refusal] = [problemBox(), problemBox()];
-  let graph;
+  const graph = graphView();
 
   const act = (action) => refusal.attempt(head, () => post(path`api/runs/${id}/${action}`).then(refresh));
   const cancel = () => confirm(t("Cancel this run? Calls that were sent are not undone.")) && act("cancel");
@@ -70,8 +64,8 @@ export function runView(id, signal) {
     const trace = await get(path`api/runs/${id}/trace`);
     redraw(head, [run.status, run.error, canResume(run)], () => heading(run));
     redraw(summary, [run.usage, trace.timeline.length], () => figures(run, trace.timeline));
-    redraw(drawing, trace.graph, () => panel(t("Path"), (graph = graphView(trace.graph)).node));
-    graph.mark(trace.path);
+    redraw(drawing, id, () => panel(t("Path"), graph.node));
+    graph.show(trace);
     redraw(events, trace.timeline, () => panel(t("Timeline"), timeline(trace.timeline)));
     redraw(rest, [run.output, trace.requests, trace.writes], () => records(run, trace));
     return !hasEnded(run);

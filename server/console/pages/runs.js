@@ -1,6 +1,6 @@
 import { path } from "../lib/api.js";
 import { fill, h, redraw } from "../lib/dom.js";
-import { cost, tokens, when } from "../lib/format.js";
+import { cost, preview, tokens, when } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { status, statusCodes } from "../lib/words.js";
 import { badge, empty, flowFilter, liveList, select, table } from "../parts/widgets.js";
@@ -9,7 +9,7 @@ import { runView } from "./run.js";
 const HEADINGS = [t("Input"), t("Status"), t("Flow"), t("User"), t("Started"), t("Tokens"), t("Cost")];
 
 const cells = (run) => [
-  h("a.line", { href: path`#/runs/${run.run_id}` }, run.preview || run.run_id),
+  h("a.line", { href: path`#/runs/${run.run_id}` }, preview(run.preview) || run.run_id),
   badge(status(run.status)),
   run.flow,
   run.user,

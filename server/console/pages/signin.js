@@ -4,7 +4,7 @@ import { t } from "../lib/i18n.js";
 import { problemBox } from "../parts/widgets.js";
 
 export function signInForm() {
-  const token = h("input", { type: "password", autocomplete: "off", required: true, autofocus: true });
+  const token = h("input", { type: "password", autocomplete: "off", required: true });
   const problem = problemBox();
 
   async function signIn() {

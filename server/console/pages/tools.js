@@ -91,7 +91,9 @@ export function toolsPage(root, { flows, signal }) {
   const [body, problem] = [h("div.stack", {}, loading()), problemBox()];
   async function load() {
     const stats = await get("api/stats", { since: period.value, flow: byFlow.value });
-    redraw(body, stats, () => report(stats));
+    // The buckets' times move on with every request, which alone is no news.
+    const figures = [period.value, stats.flows, stats.tools, stats.series.map(({ calls }) => calls)];
+    redraw(body, figures, () => report(stats));
   }
   const refresh = poll(signal, 15, load, problem.report);
   const [byFlow, period] = [flowFilter(flows, refresh), select(t("Period"), PERIODS, refresh)];

@@ -1,6 +1,7 @@
 // The middle of the chat page: a thread's runs, oldest first, above the composer.
 import { getPages, path } from "../lib/api.js";
 import { fill, h, redraw } from "../lib/dom.js";
+import { glance } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { poll } from "../lib/poll.js";
 import { isWorking } from "../lib/words.js";
@@ -34,12 +35,13 @@ function stickToEnd(scroller, content, signal) {
   });
   const observer = new ResizeObserver(() => isAtEnd && toEnd());
   observer.observe(content);
+  observer.observe(scroller);
   signal.addEventListener("abort", () => observer.disconnect());
   return toEnd;
 }
 
 function welcome(flow, examples, suggest) {
-  const text = (example) => (typeof example === "string" ? example : Object.values(example).join(" · "));
+  const text = (example) => (typeof example === "string" ? example : glance(example));
   const offers = examples.map((example) => button(text(example), () => suggest(example)));
   return [empty("chat", t("How can I help?"), flow.description), h("div.examples", {}, offers)];
 }

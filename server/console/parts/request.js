@@ -68,6 +68,13 @@ function reasonView({ kind, reason }) {
 /** `decide(decision, readValue)` does the sending. */
 function controls(request, decide) {
   const node = h("div.decide");
+  // The second click of a double click must not land on whatever has taken the first button's place.
+  function ignoreRepeat(event) {
+    if (event.detail < 2 || !event.target.closest("button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  }
+  node.addEventListener("click", ignoreRepeat, { capture: true });
   const choices = request.allowed.map((name) => ({ name, ...own(own(CHOICES, request.kind), name) }));
 
   function form(choice) {
@@ -101,8 +108,9 @@ function controls(request, decide) {
   return node;
 }
 
-export function verdict({ decision, decided_by: by }) {
-  return meta(badge(words.decision(decision)), by && t("by {name}", { name: by }));
+export function verdict({ decision, decided_by: by, value }) {
+  const given = value != null && h("div.arguments", {}, exactView(value));
+  return h("div.stack", {}, meta(badge(words.decision(decision)), by && t("by {name}", { name: by })), given);
 }
 
 /** What is asked, without the means to answer. */
@@ -134,19 +142,20 @@ export function requestCard(id, onDecided) {
 
   function draw(request) {
     if (known?.decision && !request.decision) return; // an answer that was overtaken
-    known = request;
+    known = { ...known, ...request };
     if (request.decision && footer.contains(document.activeElement)) node.focus({ preventScroll: true });
     node.classList.toggle("open", !request.decision);
     redraw(summary, Boolean(request.decision), () => requestSummary(request));
     redraw(footer, request.decision ? [request.decision, request.decided_by] : request.allowed, () =>
-      request.decision ? verdict(request) : controls(request, decide),
+      request.decision ? verdict(known) : controls(request, decide),
     );
   }
   const decide = (decision, readValue) =>
     problem.attempt(node, async () => {
-      await post(path`api/requests/${id}/decision`, { decision, value: readValue?.() });
-      draw({ ...known, decision });
-      announce("decided");
+      const given = { decision, value: readValue?.() };
+      await post(path`api/requests/${id}/decision`, given);
+      draw({ ...known, ...given });
+      announce("requests");
       onDecided();
     });
   async function refresh() {

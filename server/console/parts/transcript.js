@@ -1,11 +1,12 @@
 // A run's events as they read in the chat: text, tool calls and requests, in the order that they came.
 import { fill, h } from "../lib/dom.js";
+import { glance } from "../lib/format.js";
 import { language, t } from "../lib/i18n.js";
-import { isRecord, own, same, stringify } from "../lib/json.js";
+import { own, same } from "../lib/json.js";
 import * as words from "../lib/words.js";
 import { requestCard } from "./request.js";
 import { exactView, valueView } from "./values.js";
-import { badge } from "./widgets.js";
+import { badge, prose } from "./widgets.js";
 
 function resultView(renderers, { tool, data, args }) {
   try {
@@ -16,11 +17,6 @@ function resultView(renderers, { tool, data, args }) {
   }
   return valueView(data);
 }
-
-const glance = (args) =>
-  (isRecord(args) ? Object.values(args) : [])
-    .map((value) => (typeof value === "string" ? value : stringify(value)))
-    .join(" · ");
 
 function toolRow(renderers) {
   const [summary, args, result] = [h("summary"), h("div.arguments"), h("div.result")];
@@ -39,7 +35,7 @@ function toolRow(renderers) {
     fill(
       result,
       state === "ok" && call.data != null && resultView(renderers, call),
-      state === "failed" && h("p.failure", {}, words.sentence(call.error)),
+      call.error && h("p.failure", {}, prose(words.sentence(call.error))),
       call.note && h("p.muted", {}, words.sentence(call.note)),
     );
   }
@@ -83,12 +79,11 @@ export function transcript({ graph, renderers }, onDecided) {
     lastShown = data.data;
   }
   function showResult(speaker, data) {
-    const [block, ...others] = endText(speaker, data);
-    if (!agents.has(speaker) || others.length) return;
+    const blocks = endText(speaker, data);
+    if (!agents.has(speaker)) return;
     // The result replaces its own stream, which may have been JSON, or held the model's thinking.
-    const view = resultOf(speaker, (lastShown = data.result));
-    if (block) block.replaceWith(view);
-    else node.append(view);
+    node.insertBefore(resultOf(speaker, (lastShown = data.result)), blocks[0] ?? null);
+    blocks.forEach((block) => block.remove());
   }
   function addRequest({ id }) {
     if (cards.has(id)) return;
@@ -105,7 +100,7 @@ export function transcript({ graph, renderers }, onDecided) {
     run_started: () => streamed.forEach((piece) => piece.remove()),
     retry: (speaker, data) => endText(speaker, data).forEach((block) => block.remove()),
     tool_started: (speaker, data) => showCall(speaker, data, "running"),
-    tool_finished: (speaker, data) => showCall(speaker, data, data.success ? "ok" : "failed"),
+    tool_finished: (speaker, data) => showCall(speaker, data, words.callOutcome(data)),
     node_finished: showResult,
     request: (_, data) => addRequest(data),
     fallback(speaker, data) {

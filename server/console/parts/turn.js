@@ -1,5 +1,5 @@
 // One run in the chat: the message, what came of it, and how it stands.
-import { get, path, post, readEvents } from "../lib/api.js";
+import { announce, get, path, post, readEvents } from "../lib/api.js";
 import { fill, h, redraw } from "../lib/dom.js";
 import { when } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
@@ -61,6 +61,7 @@ export function turn(runId, view, signal, onChange) {
     if (!stopped) return true;
     run = { ...run, ...stopped };
     drawFooter(run.status === "failed_retryable");
+    if (run.pending.length) announce("requests");
     await log.settle(run);
     settledAt = standing(run);
     return !hasEnded(run);
