@@ -301,6 +301,7 @@ def test_signing_in_and_recovering_from_failures(project, visit):
     page.get_by_label("Access token").fill(server.token)
     press(page, "Sign in")
 
+    expect(page.get_by_label("Message")).to_be_visible()  # a route set in mid-reload can be missed
     page.route("**/api/runs", lambda route: (route.fetch(), route.abort()), times=1)
     send(page, "Hi")
     expect(page.locator(".composer .alert")).to_have_text("The server cannot be reached.")
