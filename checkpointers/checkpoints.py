@@ -50,6 +50,11 @@ def exists(tx: Transaction, thread_id: str) -> bool:
     return bool(tx.execute("SELECT 1 FROM checkpoints WHERE thread_id = ? LIMIT 1", [thread_id]).fetchall())
 
 
+def threads_of_run(tx: Transaction, run_key: str) -> list[str]:
+    query = "SELECT DISTINCT thread_id FROM checkpoints WHERE thread_id >= ? AND thread_id < ?"
+    return [thread_id for (thread_id,) in tx.execute(query, [run_key, f"{run_key}0"]).fetchall()]
+
+
 def search(
     tx: Transaction,
     thread_id: str | None,

@@ -181,6 +181,10 @@ def expire(tx: Transaction, run_key: str) -> None:
     _close(tx, EXPIRED, None, "run_key = ? AND expires_at <= ?", [run_key, time.time()])
 
 
+def expire_now(tx: Transaction, request_id: str) -> None:
+    _close(tx, EXPIRED, None, "id = ?", [request_id])
+
+
 def void(tx: Transaction, run_key: str, slot: str, why: str) -> int:
     return _close(tx, VOID, why, "run_key = ? AND slot = ?", [run_key, slot])
 

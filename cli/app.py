@@ -2,7 +2,7 @@
 
 import typer
 
-from handrail.cli import authoring, history, running, serving, upkeep
+from handrail.cli import authoring, evaluating, history, running, serving, testing, upkeep
 
 app = typer.Typer(
     help="Check, run and inspect YAML agent flows.",
@@ -16,6 +16,7 @@ app = typer.Typer(
 for command in (
     authoring.init,
     authoring.check,
+    testing.test,
     running.run,
     running.decide,
     running.resume,
@@ -26,6 +27,7 @@ for command in (
     running.worker,
     upkeep.cancel,
     history.show,
+    testing.replay,
     history.runs,
     history.stats,
     upkeep.memory,
@@ -37,6 +39,7 @@ for command in (
     authoring.schema,
 ):
     app.command()(command)
+app.command("eval")(evaluating.evaluate)
 
 
 @app.callback(invoke_without_command=True)

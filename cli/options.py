@@ -4,6 +4,7 @@ import getpass
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, redirect_stdout, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -11,10 +12,11 @@ from typer import Argument, Option
 from handrail.checkpointers.database import Database, open_database
 from handrail.cli.reporting import reported
 from handrail.core.data import from_json
-from handrail.core.errors import InputError
+from handrail.core.errors import FlowError, InputError, cannot_go_on
 from handrail.core.identity import ANONYMOUS, Identity, checked_id
 
 if TYPE_CHECKING:
+    from handrail.checkpointers.runs import FlowText, RunRecord
     from handrail.compiler.passes import Compiled
 
 FlowFile = Annotated[str, Argument(metavar="FLOW", help="The flow's YAML file.")]
@@ -104,3 +106,24 @@ def compiled_flow(flow: str) -> "Compiled":
     for warning in compiled.warnings:
         print(warning, file=sys.stderr)
     return compiled
+
+
+def stored_flow(record: "RunRecord", text: "FlowText", deployed_at: str | None = None) -> "Compiled":
+    """A run's flow from the file at `deployed_at`, or else from the text that was stored with the run."""
+    from handrail.compiler.passes import compile_plan
+    from handrail.compiler.secrets import restore
+
+    stored = None if deployed_at else {name: restore(each, {}) for name, each in text.texts.items()}
+    try:
+        with redirect_stdout(sys.stderr):
+            return compile_plan(deployed_at or text.path, stored=stored)
+    except FlowError as error:
+        raise cannot_go_on(record.id, error) from None
+
+
+def write_file(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -6,7 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
 from typing import Any
 
@@ -46,6 +46,20 @@ def reported(as_json: bool = False) -> Iterator[None]:
             )
             print_json(no_run(str(error)) | found)
         raise typer.Exit(WRONG_CALL if isinstance(error, InputError) else FAILED) from None
+
+
+@contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """What a tool or its child process prints must not get into the result."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 class _OneLine(logging.Handler):

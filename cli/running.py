@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import closing, redirect_stdout
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -29,9 +29,10 @@ from handrail.cli.options import (
     identity_of,
     json_or_text,
     json_value,
+    stored_flow,
 )
 from handrail.cli.reporting import reported, set_up_logging
-from handrail.core.errors import FlowError, InputError, cannot_go_on
+from handrail.core.errors import InputError
 from handrail.core.identity import DEFAULT_TENANT, checked_id
 
 if TYPE_CHECKING:
@@ -182,18 +183,8 @@ def _flow_of(find: Callable[[Any], "RunRecord"], db: str | None, moved_to: str |
     """The run's flow as it is deployed now, whose tool rules apply. If the file is gone, as it was stored."""
     from handrail.checkpointers import runs
     from handrail.checkpointers.database import open_database
-    from handrail.compiler.passes import compile_plan
-    from handrail.compiler.secrets import restore
 
     with closing(open_database(db, create=False)) as database:
         record = database.read_now(find)
         text = database.read_now(runs.flow_text, record.flow_digest)
-    try:
-        with redirect_stdout(sys.stderr):
-            if moved_to or Path(text.path).is_file():
-                return compile_plan(moved_to or text.path)
-            return compile_plan(
-                text.path, stored={name: restore(each, {}) for name, each in text.texts.items()}
-            )
-    except FlowError as error:
-        raise cannot_go_on(record.id, error) from None
+    return stored_flow(record, text, moved_to or (text.path if Path(text.path).is_file() else None))

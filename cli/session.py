@@ -1,10 +1,9 @@
 """Advancing a run for the person at the terminal, and asking them on the spot when it waits."""
 
-import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
@@ -15,7 +14,7 @@ from rich.prompt import Prompt
 from handrail.cli.display import console, describe_request, print_next_steps, print_run
 from handrail.cli.options import json_or_text, own_name
 from handrail.cli.progress import Progress
-from handrail.cli.reporting import exit_status, lines, print_json, set_up_logging
+from handrail.cli.reporting import exit_status, lines, output_to_stderr, print_json, set_up_logging
 from handrail.compiler.passes import Compiled
 from handrail.core.errors import ConflictError, InputError, PermissionDeniedError
 from handrail.core.runs import Request, Run, Status
@@ -72,7 +71,7 @@ class Session:
         return Flow(compiled, self.db)
 
     def _see_through(self, flow: Flow, begin: Callable[[Flow, Progress], Run], can_ask: bool) -> Run:
-        with _output_to_stderr():
+        with output_to_stderr():
             try:
                 with Progress() as progress:
                     run = begin(flow, progress)
@@ -107,20 +106,6 @@ class Session:
                 if isinstance(error, ConflictError):
                     return flow.get(waiting.run_id, tenant=self.tenant)
         return None
-
-
-@contextmanager
-def _output_to_stderr() -> Iterator[None]:
-    """What a tool or its child process prints must not get into the result."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)
 
 
 def _send(message: str, start: dict[str, Any], flow: Flow, progress: Progress) -> Run:

@@ -63,6 +63,11 @@ def digest(*values: Any) -> str:
     return blake2b(_to_sorted_json(_whole_numbers(values)).encode(), digest_size=12).hexdigest()
 
 
+def canonical(value: Any) -> str:
+    """Readable JSON that is equal wherever `digest` is."""
+    return json.dumps(_whole_numbers(value), ensure_ascii=False, sort_keys=True)
+
+
 def _whole_numbers(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _whole_numbers(item) for key, item in value.items()}

@@ -3,7 +3,8 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
@@ -11,11 +12,15 @@ from typing import Any
 
 import yaml
 
+from handrail.evaluation.names import flow_of
+
+_WIRE_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 ChatRequest = dict[str, Any]
 Turn = dict[str, Any] | Callable[[ChatRequest], dict[str, Any]]
 """One of `calls: [{tool: arguments}]`, `result: {...}`, `say: text`, `status: 503` or `message: {...}`.
 
-Any may add `delay` in seconds, `finish_reason` and `usage`. Arguments given as text are sent as they are.
+Any may add `delay` in seconds, `cut_off`, `finish_reason` and `tokens`. Arguments given as text are sent as
+they are.
 """
 
 
@@ -45,6 +50,8 @@ class Script:
 
     @classmethod
     def load(cls, path: str | Path) -> "Script":
+        if flow := flow_of(Path(path)):
+            return cls(list(_parts_of_scenarios(Path(path), flow)))
         return cls([Part(**part) for part in yaml.safe_load(Path(path).read_bytes())])
 
     def turn(self, request: ChatRequest) -> dict[str, Any]:
@@ -56,9 +63,29 @@ class Script:
                 taken = self._asked[part] if part.in_order else _turns_taken(messages)
                 self._asked[part] += 1
                 turn = part.turns[min(taken, len(part.turns) - 1)]
-                turn = turn(request) if callable(turn) else turn
-                return turn if "status" in turn else {"message": _message(turn, request)} | turn
+                return turn(request) if callable(turn) else turn
         raise Rejected(404, "the script has no part for this agent and task")
+
+
+def _parts_of_scenarios(path: Path, flow: Path) -> Iterator[Part]:
+    """A request does not name its agent, so that is told by the longest fixed piece of its prompt."""
+    from handrail.compiler.language.templates import Template
+    from handrail.compiler.passes import compile_plan
+    from handrail.evaluation.files import read_scenarios
+    from handrail.nodes.plan import Agent
+    from handrail.nodes.scope import as_text
+
+    plan, phrases = compile_plan(flow).plan, {}
+    for node in (node for member in plan.family() for node in member.workers()):
+        if isinstance(node, Agent) and isinstance(node.system, Template):
+            pieces = (piece.strip() for piece in node.system.pieces if isinstance(piece, str))
+            phrases[node.name] = max(pieces, key=len, default="")
+    for scenario in read_scenarios(path, plan):
+        cue = as_text(scenario.input) if scenario.cue is None else scenario.cue
+        for agent in filter(phrases.__contains__, scenario.model):
+            yield Part(
+                phrases[agent], [turn.model_dump(exclude_unset=True) for turn in scenario.model[agent]], cue
+            )
 
 
 def _turns_taken(messages: list[dict[str, Any]]) -> int:
@@ -71,11 +98,14 @@ def _offered(request: ChatRequest) -> list[str]:
     return [tool["function"]["name"] for tool in request.get("tools", [])]
 
 
+def _offered_as(name: str, request: ChatRequest) -> str:
+    """A name that is not offered plainly goes as it is, which an agent also understands."""
+    return name.replace(".", "_") if name.replace(".", "_") in _offered(request) else name
+
+
 def _refuse_what_providers_refuse(request: ChatRequest) -> None:
     names = _offered(request)
-    if len(set(names)) != len(names) or not all(
-        re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) for name in names
-    ):
+    if len(set(names)) != len(names) or not all(map(_WIRE_NAME.fullmatch, names)):
         raise Rejected(400, f"illegal or repeated tool name in {names}")
     owed: list[str] = []
     messages: list[dict[str, Any]] = [*request["messages"], {"role": "assistant"}]
@@ -86,6 +116,24 @@ def _refuse_what_providers_refuse(request: ChatRequest) -> None:
             raise Rejected(400, "tool calls and their results do not pair up")
         else:
             owed = [call["id"] for call in message.get("tool_calls") or ()]
+            if not all(owed) or not all(map(_is_legal, message.get("tool_calls") or ())):
+                raise Rejected(400, "an earlier tool call has no id, an illegal name or unreadable arguments")
+
+
+def _is_legal(call: dict[str, Any]) -> bool:
+    with suppress(ValueError):
+        is_object = isinstance(json.loads(call["function"]["arguments"]), dict)
+        return is_object and bool(_WIRE_NAME.fullmatch(call["function"]["name"]))
+    return False
+
+
+def reply_to(turn: dict[str, Any], request: ChatRequest) -> dict[str, Any]:
+    """The turn as a chat completion."""
+    message = turn.get("message") or _message(turn, request)
+    ending = "length" if turn.get("cut_off") else "tool_calls" if message.get("tool_calls") else "stop"
+    choice = {"index": 0, "message": message, "finish_reason": turn.get("finish_reason", ending)}
+    counts = dict(zip(("prompt_tokens", "completion_tokens"), turn.get("tokens") or (), strict=False))
+    return {"choices": [choice], "usage": counts}
 
 
 def _message(turn: dict[str, Any], request: ChatRequest) -> dict[str, Any]:
@@ -98,8 +146,8 @@ def _message(turn: dict[str, Any], request: ChatRequest) -> dict[str, Any]:
     message: dict[str, Any] = {"role": "assistant", "content": text}
     for position, (name, arguments) in enumerate(calls):
         function = {
-            "name": name.replace(".", "_"),
-            "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments),
+            "name": _offered_as(name, request),
+            "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments or {}),
         }
         made = {"id": f"call_{len(request['messages'])}_{position}", "type": "function", "function": function}
         message.setdefault("tool_calls", []).append(made)

@@ -1,6 +1,7 @@
 """Serves a script as an OpenAI-compatible endpoint, on a free loopback port.
 
-`python -m handrail.evaluation.server SCRIPT.yaml` prints its URL and serves until it is stopped.
+`python -m handrail.evaluation.server FILE` prints its URL, and serves a flow's scenario file or a list of
+parts until it is stopped.
 """
 
 import asyncio
@@ -15,7 +16,7 @@ from typing import Any, Self
 from aiohttp import web
 
 from handrail.core.loops import run_sync
-from handrail.evaluation.script import ChatRequest, Rejected, Script
+from handrail.evaluation.script import ChatRequest, Rejected, Script, reply_to
 
 MAX_REQUEST_BYTES = 100_000_000
 
@@ -52,18 +53,17 @@ class ScriptedServer:
         except Rejected as rejection:
             turn = {"status": rejection.status, "say": str(rejection)}
         await asyncio.sleep(turn.get("delay", self.delay))
-        if "status" in turn:
-            error = {"error": {"message": turn.get("say", "the script says that this request fails")}}
-            return web.json_response(error, status=turn["status"], headers={"Retry-After-Ms": "10"})
-        message = turn["message"]
+        if "status" in turn or "fail" in turn:
+            error = {
+                "error": {"message": turn.get("say") or turn.get("fail") or "the script says that this fails"}
+            }
+            return web.json_response(error, status=turn.get("status", 503), headers={"Retry-After-Ms": "10"})
+        reply = reply_to(turn, request)
+        ending = reply["choices"][0]
+        message = ending.pop("message")
         sent, received = (http.content_length or 0) // 4, len(json.dumps(message)) // 4
-        usage = turn.get(
-            "usage", {"prompt_tokens": sent, "completion_tokens": received, "total_tokens": sent + received}
-        )
-        ending = {
-            "index": 0,
-            "finish_reason": turn.get("finish_reason", "tool_calls" if message.get("tool_calls") else "stop"),
-        }
+        counts = reply["usage"] or {"prompt_tokens": sent, "completion_tokens": received}
+        usage = turn.get("usage", counts | {"total_tokens": sum(counts.values())})
         head = {"id": "scripted", "created": 0, "model": request["model"]}
         if not request.get("stream"):
             body = {"object": "chat.completion", "choices": [ending | {"message": message}], "usage": usage}

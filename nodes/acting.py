@@ -130,12 +130,11 @@ async def make_call(call: Call) -> Entry:
     _audit(call, outcome)
     run.record.usage.tool_calls += 1
     result = {key: outcome.result[key] for key in ("success", "data", "error")}
-    run.emit(
-        "tool_finished", call.node, call=call.slot, tool=name, args=outcome.args, note=outcome.note, **result
-    )
+    call.emit("tool_finished", args=outcome.args, outcome=outcome.verdict, note=outcome.note, **result)
     optional = {
         "shown": await present(result, call.tool.rules, outcome.note, outcome.result.get("shown")),
         "omitted": call.omitted if call.checked else None,
+        "verdict": None if outcome.verdict in ("ok", "failed") else outcome.verdict,
         "mistake": outcome.mistake,
         "transient": outcome.transient,
     }

@@ -3,23 +3,22 @@
 import asyncio
 import logging
 import time
-from functools import partial
 from typing import Any
 
 from handrail.core.data import digest
 from handrail.core.runs import Status
 from handrail.core.tracing import span
 from handrail.nodes import budget
-from handrail.nodes.answers import object_in, read_arguments, without_thinking
-from handrail.nodes.context import Frame
+from handrail.nodes.answers import echo, object_in, read_arguments, without_thinking
 from handrail.nodes.journal import Visit
-from handrail.nodes.models.interface import ModelError, Prompt, Reply
+from handrail.nodes.models.interface import CUT_OFF, ModelError, Prompt, Reply
 from handrail.nodes.models.wire import text_of
 from handrail.nodes.plan import Agent, ModelPlan
 from handrail.nodes.prompts import window_for
 from handrail.nodes.shapes import Mismatch
 from handrail.nodes.signals import Failure
 from handrail.nodes.step import Step, tools_node
+from handrail.nodes.tokens import TokenEvents
 from handrail.nodes.tools.tool import failed
 from handrail.nodes.tools.toolbox import toolbox_for
 from handrail.nodes.window import tokens_in
@@ -38,16 +37,20 @@ async def think(agent: Agent, step: Step, visit: Visit) -> str | None:
     window = await window_for(agent, frame, visit, toolbox.answer_name)
     messages, tools = window.messages(), toolbox.offer(window.task, visit)
     frame.become(Status.PLANNING)
-    on_token = partial(_emit_token, frame, visit) if frame.run.wants_tokens else None
-    reply = await _ask(agent, step, Prompt(messages, tools, step.config, on_token))
+    tokens = TokenEvents(frame, visit) if frame.run.wants_tokens else None
+    reply = await _ask(agent, step, Prompt(messages, tools, step.config, agent.name, frame.path, tokens))
 
-    calls, was_cut_off = reply.message.get("tool_calls", []), reply.finish_reason == "length"
+    calls, was_cut_off = reply.message.get("tool_calls", []), reply.finish_reason == CUT_OFF
     _give_unique_ids(calls, visit)
     proposals = [
         (call["function"]["name"], read_arguments(call["function"]["arguments"], was_cut_off))
         for call in calls
     ]
-    details: dict[str, Any] = {"cut_off": True} if was_cut_off else {}
+    details: dict[str, Any] = {"tokens": [reply.input_tokens, reply.output_tokens]}
+    if was_cut_off:
+        details["cut_off"] = True
+    if (sendable := echo(reply.message)) != reply.message:
+        details["echo"] = sendable
     if any(name != toolbox.answer_name for name, _ in proposals):
         signature = digest(
             [(name, str(args) if isinstance(args, Mismatch) else args) for name, args in proposals]
@@ -71,10 +74,6 @@ async def think(agent: Agent, step: Step, visit: Visit) -> str | None:
     return None
 
 
-def _emit_token(frame: Frame, visit: Visit, text: str) -> None:
-    frame.run.emit("token", visit.node, text=text, visit=frame.path + visit.id)
-
-
 def _check_visit_limits(agent: Agent, step: Step, visit: Visit) -> None:
     if visit.repairs > MOST_REPAIRS or visit.mistakes > MOST_MISTAKES:
         last = next(
@@ -96,6 +95,8 @@ def _check_visit_limits(agent: Agent, step: Step, visit: Visit) -> None:
 async def _ask(agent: Agent, step: Step, prompt: Prompt) -> Reply:
     problems = []
     for model in agent.model.chain():
+        if prompt.tokens:
+            prompt.tokens.start_over()
         try:
             reply = await _ask_one(agent, step, model, prompt)
         except TimeoutError:
@@ -131,11 +132,10 @@ async def _ask_one(agent: Agent, step: Step, model: ModelPlan, prompt: Prompt) -
                 "model", agent.name, client.id, "ok" if reply else "failed", seconds=seconds, payload=message
             )
             attributes["error.type"] = None if reply else "model_error"
-        attributes["gen_ai.usage.input_tokens"], attributes["gen_ai.usage.output_tokens"] = _count(
-            step, model, prompt, reply
-        )
+        sent, received = _count(step, model, prompt, reply)
+        attributes["gen_ai.usage.input_tokens"], attributes["gen_ai.usage.output_tokens"] = sent, received
         attributes["gen_ai.response.finish_reasons"] = [str(reply.finish_reason)]
-    return reply
+    return Reply(reply.message, reply.finish_reason, sent, received)
 
 
 def _count(step: Step, model: ModelPlan, prompt: Prompt, reply: Reply) -> tuple[int, int]:
@@ -161,7 +161,7 @@ def _give_unique_ids(calls: list[dict[str, Any]], visit: Visit) -> None:
 
 
 def _result(agent: Agent, reply: Reply, answers: list[Any]) -> Any:
-    if reply.finish_reason in ("length", "content_filter"):
+    if reply.finish_reason == CUT_OFF:
         raise Mismatch("it was cut off")
     text = without_thinking(text_of(reply.message["content"]))
     if agent.output is None:

@@ -4,16 +4,19 @@ import re
 from itertools import islice
 from typing import Any
 
-from handrail.core.data import JSON_DECODER, from_json
+from handrail.core.data import JSON_DECODER, from_json, to_json
+from handrail.nodes.models.wire import text_of
 from handrail.nodes.shapes import Mismatch
 
 MOST_OBJECTS_TRIED = 50
+MAX_WIRE_NAME = 64
+THINKING_STARTS, THINKING_ENDS = "<think>", "</think>"
 
 
 def read_arguments(text: str, was_cut_off: bool) -> Any:
     """The arguments, or a Mismatch that says why they cannot be read. Nothing is ever guessed."""
     if was_cut_off:
-        return Mismatch("the reply was cut off at the model's token limit, so they may be incomplete")
+        return Mismatch("the reply was cut off, so they may be incomplete")
     try:
         value = from_json(text) if text.strip() else {}
         return from_json(value) if isinstance(value, str) else value
@@ -22,8 +25,32 @@ def read_arguments(text: str, was_cut_off: bool) -> Any:
 
 
 def without_thinking(text: str) -> str:
-    thinking, closed, answer = text.partition("</think>")
-    return answer.strip() if closed and thinking.lstrip().startswith("<think>") else text
+    """Some chat templates put the opening tag in the prompt. Thinking that never ends holds no answer."""
+    thinking, closed, answer = text.partition(THINKING_ENDS)
+    if thinking.lstrip().startswith(THINKING_STARTS):
+        return answer.strip()
+    is_own_line = thinking.endswith("\n") and THINKING_STARTS not in thinking
+    return answer.strip() if closed and is_own_line else text
+
+
+def echo(message: dict[str, Any]) -> dict[str, Any]:
+    """A reply as it can be sent back. Providers refuse a history with a mistake of their own model's in it."""
+    if "tool_calls" not in message:
+        return message if text_of(message["content"]).strip() else message | {"content": "(no answer)"}
+    return message | {"tool_calls": list(map(_legal_call, message["tool_calls"]))}
+
+
+def _legal_call(call: dict[str, Any]) -> dict[str, Any]:
+    name, text = call["function"]["name"], call["function"]["arguments"]
+    if not isinstance(arguments := read_arguments(text, False), dict):
+        text = "{}"
+    elif not text.lstrip().startswith("{"):
+        text = to_json(arguments)
+    return call | {"function": {"name": legal_name(name)[:MAX_WIRE_NAME] or "unnamed", "arguments": text}}
+
+
+def legal_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
 
 
 def object_in(text: str) -> Any:

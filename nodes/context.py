@@ -17,11 +17,13 @@ from handrail.checkpointers.runs import RunRecord
 from handrail.checkpointers.saver import Session
 from handrail.core.data import pack
 from handrail.core.events import Event, EventKind
+from handrail.core.identity import Identity
 from handrail.core.runs import Status
 from handrail.nodes.journal import Journal, Visit
 from handrail.nodes.plan import ModelPlan, Plan
 from handrail.nodes.signals import Failure
 from handrail.nodes.tools.cache import ReadCache
+from handrail.nodes.tools.registry import Bindings
 from handrail.nodes.tools.tool import Tool, Unavailable
 from handrail.nodes.window import Block
 
@@ -44,6 +46,9 @@ class Services(Protocol):
     """The flow as it is now, which may be newer than the text that a run started with."""
 
     def model(self, plan: ModelPlan) -> "Model": ...
+    async def bind(self, plan: Plan, identity: Identity) -> Bindings: ...
+    async def tool(self, plan: Plan, name: str, run: RunRecord) -> Tool: ...
+    def took_route(self, plan: Plan, source: str, index: int) -> None: ...
     def graph(self, plan: Plan) -> Any: ...
     async def earlier_runs(self, run: RunRecord, agent: str, room: int) -> list[Block]: ...
 
@@ -112,15 +117,13 @@ class ActiveRun:
         async with self.lock("bindings"):
             if plan.file not in record.bindings:
                 with _as_failure():
-                    bound = record.bindings | {plan.file: await registry.bind(record.identity)}
+                    bound = record.bindings | {plan.file: await self.services.bind(plan, record.identity)}
                 await self.lease.write(leases.save_bindings, record.key, pack(bound))
                 record.bindings = bound
 
     async def tool(self, plan: Plan, name: str) -> Tool:
         with _as_failure():
-            return await plan.registry.find(
-                name, self.record.identity.tenant, self.record.bindings.get(plan.file)
-            )
+            return await self.services.tool(plan, name, self.record)
 
 
 @contextmanager
@@ -158,6 +161,9 @@ class Frame:
         self, kind: audit.Kind, actor: str, subject: str, outcome: str | None = None, **more: Any
     ) -> None:
         self.run.lease.audit(kind, actor, subject, outcome, step=self.step, **more)
+
+    def emit(self, kind: EventKind, visit: Visit, /, **data: Any) -> None:
+        self.run.emit(kind, visit.node, visit=self.path + visit.id, **data)
 
     def become(self, status: Status) -> None:
         self.run.lease.become(status, self.step)

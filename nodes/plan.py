@@ -1,5 +1,6 @@
 """A compiled flow: what the nodes carry out. It holds no YAML and needs no LangChain."""
 
+import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -162,6 +163,10 @@ class Plan:
     def family(self) -> list["Plan"]:
         """This flow and all that it calls."""
         return self._family
+
+    async def disconnect(self) -> None:
+        """Close the sessions of its MCP servers, and of its sub-flows'."""
+        await asyncio.gather(*(server.close() for plan in self.family() for server in plan.servers))
 
     def workers(self) -> Iterator[Node]:
         """Its nodes, with each `for_each` as the node that it repeats."""

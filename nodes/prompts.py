@@ -95,7 +95,7 @@ def _without(items: list[Any] | None, value: Any) -> Any:
 
 def as_message(entry: Entry) -> Message:
     if entry["kind"] == "model":
-        message: Message = entry["message"]
+        message: Message = entry.get("echo") or entry["message"]
         return message
     if entry["kind"] == "repair":
         return {"role": "user", "content": entry["text"]}

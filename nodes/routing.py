@@ -19,7 +19,7 @@ def follow_routes(step: Step, visit: Visit) -> None:
         for target in targets:
             step.open(target, [visit], route=key)
         step.frame.audit("route", visit.node, ", ".join(targets))
-        step.frame.run.emit("route", visit.node, to=list(targets))
+        step.frame.emit("route", visit, to=list(targets))
     step.close(visit)
 
 
@@ -28,6 +28,7 @@ def _first_match(step: Step, visit: Visit) -> tuple[int, Route, tuple[str, ...]]
     for index, route in enumerate(plan.routes.get(visit.node, ())):
         verdict = route.condition.test(scope) if route.condition else True
         if verdict:
+            step.frame.run.services.took_route(plan, visit.node, index)
             return index, route, route.targets
         # Not knowing is no reason to act, but it is a reason to ask.
         if verdict is None and (
@@ -88,7 +89,7 @@ async def fall_back(step: Step, visit: Visit, failure: Failure) -> None:
     if action == FAIL:
         step.place(visit, step.station, halted=frame.renewals)
         return
-    frame.run.emit("fallback", visit.node, error=message, action=action)
+    frame.emit("fallback", visit, error=message, action=action)
     if action in (NOTIFY_HUMAN, UNDO):
         step.place(visit, UNDO_NODE if action == UNDO else NOTIFY_HUMAN)
     else:

@@ -1,6 +1,5 @@
 """Validation of inputs, results and tool arguments, by JSON Schema or by pydantic."""
 
-import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
@@ -16,6 +15,7 @@ from handrail.core.text import listing, shorten
 Schema = dict[str, Any]
 MOST_PROBLEMS = 5
 MOST_DIGITS = 100
+_NOT_TEXT = {"number", "integer", "boolean", "object", "array", "null"}
 _OPEN_ENDED = {
     "additionalProperties",
     "patternProperties",
@@ -85,6 +85,9 @@ class ModelShape:
                 raise Mismatch.of(problems)
             return Checked(plain(native, exact=True), native)
         except ValidationError as error:
+            # Only now, since pydantic itself reads "12.50" as a Decimal without passing through a float.
+            if (decoded := _conform(value, self.schema, self.schema)) != value:
+                return self.check(decoded)
             raise Mismatch.of((issue["loc"], self._explain(issue)) for issue in error.errors()) from None
         except ValueError as error:
             raise Mismatch(str(error)) from None
@@ -135,31 +138,38 @@ class SchemaShape:
             if not self._drop_unknown and (unknown := [name for name in value if name not in known]):
                 raise Mismatch.of(([name], f"unknown name (known: {listing(known)})") for name in unknown)
             value = {name: item for name, item in value.items() if name in known}
-        value = self._conform(value, self.schema, defaults=False)
+        value = _conform(value, self.schema, self.schema)
         try:
             errors = [best_match([error]) for error in self._validator.iter_errors(value)]
         except Unresolvable as error:
             raise Mismatch(f"its schema refers to '{error.ref}', which is not part of it") from None
         if errors:
             raise Mismatch.of((error.absolute_path, error.message) for error in errors)
-        return Checked(self._conform(value, self.schema, defaults=True), value)
+        return Checked(_conform(value, self.schema, self.schema, defaults=True), value)
 
-    def _conform(self, value: Any, schema: Any, defaults: bool) -> Any:
-        """Read "12" as 12 where only a number will do, and optionally fill in defaults."""
-        schema = resolve(schema, self.schema)
-        if isinstance(value, dict):
-            fields = schema.get("properties", {})
-            value = {name: self._conform(item, fields.get(name), defaults) for name, item in value.items()}
-            for name, field in fields.items() if defaults else ():
-                if name not in value and isinstance(field, dict) and "default" in field:
-                    value[name] = field["default"]
-        elif isinstance(value, list):
-            value = [self._conform(item, schema.get("items"), defaults) for item in value]
-        elif isinstance(value, str) and schema.get("type") in ("number", "integer", "boolean"):
-            with suppress(ValueError):
-                decoded = from_json(value)
-                value = decoded if isinstance(decoded, int | float) and math.isfinite(decoded) else value
-        return value
+
+def _conform(value: Any, schema: Any, root: Schema, defaults: bool = False) -> Any:
+    """Decode text such as "12" or "[1]" where no text will do, and optionally fill in defaults."""
+    schema = resolve(schema, root)
+    if isinstance(value, str) and (kinds := _kinds(schema, root)) and kinds <= _NOT_TEXT:
+        with suppress(ValueError):
+            decoded = from_json(value)
+            value = value if decoded is None or isinstance(decoded, str) else decoded
+    if isinstance(value, dict):
+        fields = schema.get("properties", {})
+        value = {name: _conform(item, fields.get(name), root, defaults) for name, item in value.items()}
+        for name, field in fields.items() if defaults else ():
+            if name not in value and isinstance(field, dict) and "default" in field:
+                value[name] = field["default"]
+    elif isinstance(value, list):
+        value = [_conform(item, schema.get("items"), root, defaults) for item in value]
+    return value
+
+
+def _kinds(schema: Schema, root: Schema) -> set[str | None]:
+    options = [resolve(each, root) for each in schema.get("anyOf") or schema.get("oneOf") or ()] or [schema]
+    named = (option.get("type") for option in options)
+    return {kind for kinds in named for kind in (kinds if isinstance(kinds, list) else [kinds])}
 
 
 def inlined(schema: Schema) -> Schema:

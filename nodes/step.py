@@ -35,7 +35,7 @@ class Step:
 
     def finish(self, visit: Visit, result: Any, shown: str | None = None) -> None:
         self.record(visit, "result", result=result, **({"shown": shown} if shown else {}))
-        self.frame.run.emit("node_finished", visit.node, result=result)
+        self.frame.emit("node_finished", visit, result=result)
 
     def open(self, node: str, after: list[Visit], **details: Any) -> Visit:
         entry = arrival(node, [parent.id for parent in after], **details)
@@ -60,7 +60,7 @@ class Step:
         if not visit.is_announced:
             visit.is_announced = True
             item = {"item": self.frame.item} if self.frame.plan.is_item else {}
-            self.frame.run.emit("node_started", visit.node, **item)
+            self.frame.emit("node_started", visit, **item)
 
     def _add(self, entry: Entry) -> None:
         self.entries.append(entry)

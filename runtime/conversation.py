@@ -80,9 +80,9 @@ def _traffic(run_key: str, state: dict[str, Any], agent: str) -> list[Message]:
     messages = []
     for number, (turn, *answers) in enumerate(turns):
         # Only turns that called tools and got every result. Ids are made anew, as providers reuse them.
-        if "signature" in turn and len(answers) == len(calls := turn["message"]["tool_calls"]):
+        if "signature" in turn and len(answers) == len(calls := as_message(turn)["tool_calls"]):
             ids = {call["id"]: digest(run_key, number, call["id"])[:9] for call in calls}
             renamed = [call | {"id": ids[call["id"]]} for call in calls]
-            messages.append(turn["message"] | {"tool_calls": renamed})
+            messages.append(as_message(turn) | {"tool_calls": renamed})
             messages += [as_message(answer | {"id": ids[answer["id"]]}) for answer in answers]
     return messages

@@ -47,7 +47,7 @@ def new_run(plan: Plan, text: FlowText, given: Any, start: Start) -> RunRecord:
         None if thread is None else checked_id("thread", thread),
         plan.name,
         text.digest,
-        _checked_input(plan, given),
+        checked_input(plan, given),
     )
 
 
@@ -56,7 +56,7 @@ def input_schema(plan: Plan) -> Schema:
     return inlined(plan.input.schema) if plan.input else {"type": "string"}
 
 
-def _checked_input(plan: Plan, given: Any) -> Any:
+def checked_input(plan: Plan, given: Any) -> Any:
     try:
         given = plain(given, exact=True)
         if len(given if isinstance(given, str) else to_json(given)) > MAX_INPUT_CHARACTERS:

@@ -18,12 +18,15 @@ from handrail.compiler.passes import Compiled, compile_plan
 from handrail.compiler.secrets import restore
 from handrail.core.environment import require
 from handrail.core.errors import ConfigError, FlowError, InputError, cannot_go_on
+from handrail.core.identity import Identity
 from handrail.core.loops import detach
 from handrail.core.text import suggest
 from handrail.nodes.models.interface import Model
 from handrail.nodes.models.settings import DEFAULT_MODEL, address_of
 from handrail.nodes.plan import Agent, ModelPlan, Plan
 from handrail.nodes.tools.cache import ReadCache
+from handrail.nodes.tools.registry import Bindings
+from handrail.nodes.tools.tool import Tool
 from handrail.nodes.window import Block
 from handrail.runtime.conversation import Conversations
 
@@ -54,7 +57,8 @@ class Services:
         """By run key, the tasks of this process that are advancing runs."""
         self._refuse_misnamed_models()
         # A flow that is dropped without `close` must not leave its MCP servers running.
-        weakref.finalize(self, _abandon, self._plans, self._models).atexit = False
+        self._finalizer = weakref.finalize(self, _abandon, self._plans, self._models)
+        self._finalizer.atexit = False
 
     def _refuse_misnamed_models(self) -> None:
         """A slip in a name would send to an endpoint what was meant for the caller's own model."""
@@ -71,6 +75,15 @@ class Services:
         if plan not in self._graphs:
             self._graphs[plan] = build(plan).compile(self.saver, name=plan.name)
         return self._graphs[plan]
+
+    async def bind(self, plan: Plan, identity: Identity) -> Bindings:
+        return await plan.registry.bind(identity)
+
+    async def tool(self, plan: Plan, name: str, run: RunRecord) -> Tool:
+        return await plan.registry.find(name, run.identity.tenant, run.bindings.get(plan.file))
+
+    def took_route(self, plan: Plan, source: str, index: int) -> None:
+        """For tests, which report the routes that were never taken."""
 
     async def earlier_runs(self, run: RunRecord, agent: str, room: int) -> list[Block]:
         return await self._conversations.before(run, agent, room)
@@ -151,8 +164,7 @@ class Services:
 
 
 async def _disconnect(plans: dict[str, Plan], models: dict[tuple[Any, ...], Model]) -> None:
-    servers = [server for plan in plans.values() for member in plan.family() for server in member.servers]
-    await asyncio.gather(*(s.close() for s in servers), *(model.close() for model in models.values()))
+    await asyncio.gather(*(p.disconnect() for p in plans.values()), *(m.close() for m in models.values()))
 
 
 def _abandon(plans: dict[str, Plan], models: dict[tuple[Any, ...], Model]) -> None:

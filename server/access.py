@@ -67,7 +67,7 @@ class Access:
         if run.flow_name in self.flows and (
             self.manages(run)
             or any(
-                not self._lacks(Item(record, run))
+                not self.lacks(Item(record, run))
                 for record in await self.database.read(requests.of_run, run.key)
             )
         ):
@@ -85,7 +85,7 @@ class Access:
         return not self.caller.permissions.isdisjoint({DECIDE, *named})
 
     def sees(self, item: Item) -> bool:
-        return item.run.flow_name in self.flows and (self.manages(item.run) or not self._lacks(item))
+        return item.run.flow_name in self.flows and (self.manages(item.run) or not self.lacks(item))
 
     async def request(self, request_id: str) -> Item:
         item = await self.database.read(inbox.item, checked_id("request id", request_id), self.caller.tenant)
@@ -94,18 +94,18 @@ class Access:
         return item
 
     async def request_to_decide(self, request_id: str) -> Item:
-        if lacking := self._lacks(item := await self.request(request_id)):
+        if lacking := self.lacks(item := await self.request(request_id)):
             raise PermissionDeniedError(
                 f"deciding request {request_id} needs the permission {listing(sorted(lacking))}"
             )
         return item
 
     def allowed(self, item: Item) -> list[str]:
-        if item.record.decision or self._lacks(item):
+        if item.record.decision or self.lacks(item):
             return []
         return open_to(self.caller.user, [self.flows[item.run.flow_name].deployed], item.run, item.record)
 
-    def _lacks(self, item: Item) -> set[str]:
+    def lacks(self, item: Item) -> set[str]:
         if item.record.request.kind == "question":  # which is put to the run's own user
             return set() if self.manages(item.run) else {MANAGE}
         named = approvers(item.record, self.flows[item.run.flow_name].deployed)

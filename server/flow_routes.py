@@ -13,6 +13,7 @@ from handrail.core import durations
 from handrail.core.errors import NotFoundError
 from handrail.core.identity import checked_id
 from handrail.core.risk import Risk
+from handrail.nodes.plan import FlowStep, Plan
 from handrail.nodes.shapes import inlined
 from handrail.nodes.tools.tool import Tool
 from handrail.runtime.catalogue import catalogue
@@ -59,13 +60,19 @@ async def list_tools(access: Caller, flow: str | None = None) -> Json:
     tools: dict[tuple[str, str], Any] = {}
     unavailable = []
     for name in access.flow_names(flow):
-        for plan in access.flow(name).deployed.family():
+        for plan in _with_steps_flows(access.flow(name).deployed):
             found = await catalogue(plan, access.caller)
             tools = tools | {
                 (name, t.name): _described(name, t) for t in found.tools if (name, t.name) not in tools
             }
             unavailable += [{"flow": name, "error": problem} for problem in found.problems]
     return Json({"tools": list(tools.values()), "unavailable": unavailable})
+
+
+def _with_steps_flows(plan: Plan) -> list[Plan]:
+    """Not the flows of composite tools, each of which is listed as one tool."""
+    inner = (node.flow for node in plan.workers() if isinstance(node, FlowStep))
+    return [plan, *(each for flow in dict.fromkeys(inner) for each in _with_steps_flows(flow))]
 
 
 def _described(flow: str, tool: Tool) -> dict[str, Any]:

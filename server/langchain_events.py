@@ -15,14 +15,15 @@ from handrail.core.events import Event
 class Relay:
     def __init__(self, root: AsyncCallbackManagerForChainRun) -> None:
         self._root = root
-        self._replies: dict[str, tuple[str, AsyncCallbackManagerForLLMRun, list[str]]] = {}
+        self._replies: dict[str, tuple[AsyncCallbackManagerForLLMRun, list[str]]] = {}
         self._tools: dict[str, Any] = {}
 
     async def send(self, event: Event) -> None:
         data, node = event.data, str(event.node)
         if event.kind == "token":
             return await self._token(node, data["visit"], data["text"])
-        await self.end_replies(node)
+        if "visit" in data:
+            await self._end_reply(data["visit"])
         if event.kind in ("tool_started", "tool_finished"):
             if data["call"] not in self._tools:
                 self._tools[data["call"]] = await self._root.get_child().on_tool_start(
@@ -37,15 +38,18 @@ class Relay:
     async def _token(self, node: str, visit: str, text: str) -> None:
         if visit not in self._replies:
             (reply,) = await self._root.get_child().on_chat_model_start({"name": node}, [[]], name=node)
-            self._replies[visit] = node, reply, []
-        _, reply, parts = self._replies[visit]
+            self._replies[visit] = reply, []
+        reply, parts = self._replies[visit]
         parts.append(text)
         await reply.on_llm_new_token(text, chunk=ChatGenerationChunk(message=AIMessageChunk(content=text)))
 
-    async def end_replies(self, of_node: str | None = None) -> None:
-        for visit, (node, reply, parts) in list(self._replies.items()):
-            if of_node in (None, node):
-                del self._replies[visit]
-                await reply.on_llm_end(
-                    LLMResult(generations=[[ChatGeneration(message=AIMessage("".join(parts)))]])
-                )
+    async def _end_reply(self, visit: str) -> None:
+        if visit in self._replies:
+            reply, parts = self._replies.pop(visit)
+            await reply.on_llm_end(
+                LLMResult(generations=[[ChatGeneration(message=AIMessage("".join(parts)))]])
+            )
+
+    async def end_replies(self) -> None:
+        for visit in list(self._replies):
+            await self._end_reply(visit)

@@ -21,7 +21,11 @@ router = APIRouter(prefix="/api", tags=["requests"])
 
 
 def _described(access: Access, item: Item) -> dict[str, Any]:
-    facts = {"created_at": item.record.created_at, "allowed": access.allowed(item)}
+    facts = {
+        "created_at": item.record.created_at,
+        "allowed": access.allowed(item),
+        "lacking": sorted(access.lacks(item)),
+    }
     return item.record.request.as_data() | about(item.run) | facts
 
 
@@ -46,7 +50,11 @@ async def list_requests(access: Caller, after: From, flow: str | None = None, li
 async def get_request(request_id: str, access: Caller) -> Json:
     """One request, open or not."""
     item = await access.request(request_id)
-    closing = {"decision": item.record.decision, "decided_by": item.record.decided_by}
+    closing = {
+        "decision": item.record.decision,
+        "decided_by": item.record.decided_by,
+        "value": item.record.value,
+    }
     return Json(_described(access, item) | closing | {"value_schema": await _value_schema(access, item)})
 
 

@@ -114,6 +114,7 @@ def _path(journal: Journal, status: Status) -> dict[str, Any]:
         edges += [(parent.node, visit.node) for parent in visit.parents] or [(START, visit.node)]
         if visit.failure and visit.failure["action"] != FAIL:
             edges.append((visit.node, visit.failure["action"]))
+            nodes.setdefault(visit.failure["action"], "done" if status in FINAL else "active")
         elif visit.is_leaf and visit.done and status == Status.COMPLETED:
             edges.append((visit.node, END))
     return {"nodes": nodes, "edges": list(dict.fromkeys(edges))}

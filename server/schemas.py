@@ -101,11 +101,13 @@ class OpenRequest(Request):
     preview: str
     created_at: float
     allowed: list[Decision] = Field(description="The decisions that the caller may make.")
+    lacking: list[str] = Field(description="The permissions that the caller would need.")
 
 
 class RequestDetail(OpenRequest):
     decision: str | None
     decided_by: str | None
+    value: Any
     value_schema: dict[str, Any] | None = Field(description="What an edit or an answer must fit.")
 
 
@@ -115,16 +117,18 @@ class RequestPage(BaseModel):
 
 
 class Graph(BaseModel):
-    nodes: list[dict[str, Any]]
-    edges: list[dict[str, Any]]
+    nodes: list[dict[str, Any]] = Field(description="Each has name, kind, detail and for_each.")
+    edges: list[dict[str, Any]] = Field(description="Each has source, target, label and is_fallback.")
 
 
 class Trace(BaseModel):
     graph: Graph
-    path: dict[str, Any]
-    timeline: list[dict[str, Any]]
-    requests: list[dict[str, Any]]
-    writes: list[dict[str, Any]]
+    path: dict[str, Any] = Field(
+        description="The `nodes` reached, as done, active or failed; the `edges` taken."
+    )
+    timeline: list[dict[str, Any]] = Field(description="The audit trail, oldest first.")
+    requests: list[dict[str, Any]] = Field(description="Each with its decision, decided_by and value.")
+    writes: list[dict[str, Any]] = Field(description="The ledger: tool, args, state and result.")
 
 
 class Flow(BaseModel):

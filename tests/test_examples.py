@@ -16,16 +16,14 @@ from handrail.compiler.report import Code
 from handrail.evaluation.script import Script
 
 FLOWS = sorted(
-    path
-    for path in [*ROOT.glob("flows/*/*.yaml"), ROOT / "cli/starter/flow.yaml"]
-    if path.name != "script.yaml"
+    path for path in [*ROOT.glob("flows/*/*.yaml"), ROOT / "cli/starter/flow.yaml"] if len(path.suffixes) == 1
 )
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = {
     f"{page.name}-{n}": text
     for page in PAGES
     for n, text in enumerate(re.findall(r"(?s)```yaml\n(.*?)```", page.read_text("utf-8")))
-    if not text.startswith("# keys.yaml")
+    if not text.startswith(("# keys.yaml", "# flow.test.yaml"))
 }
 
 
@@ -122,7 +120,7 @@ def test_init_writes_a_project_that_runs_and_overwrites_nothing(project):
         and not (project.folder / "flow.yaml").exists()
     )
     project.cli("init", "new")
-    project.model.script = Script.load("new/script.yaml")
+    project.model.script = Script.load("new/flow.test.yaml")
     waiting = project.json("run", "new/flow.yaml", "Order A1 is late", expect=3)
     project.cli("decide", waiting["pending"][0]["id"], "approve")
     assert (project.folder / "new/credits.csv").read_text() == "A1,30\n"

@@ -68,11 +68,11 @@ def open_console() -> None:
 
 
 def main() -> None:
-    print("The model's replies in this demo are scripted (flows/refund/script.yaml), so it needs no key.")
+    print("The model's replies in this demo are scripted (flows/refund/flow.test.yaml), so it needs no key.")
     print("Everything else is real: the graph, the tools, the MCP server, the databases and the processes.")
     with (
         tempfile.TemporaryDirectory() as folder,
-        ScriptedServer(Script.load(HERE / "script.yaml"), delay=0.2) as model,
+        ScriptedServer(Script.load(HERE / "flow.test.yaml"), delay=0.2) as model,
     ):
         os.environ.update(
             OPENAI_BASE_URL=model.url,

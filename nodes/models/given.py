@@ -15,9 +15,11 @@ from handrail.core.loops import in_thread
 from handrail.core.text import shorten
 from handrail.nodes.models.interface import ModelError, Prompt, Reply
 from handrail.nodes.models.messages import to_langchain
+from handrail.nodes.models.reasoning import for_provider, mark
 from handrail.nodes.models.wire import Assembly, read_reply
 
 log = logging.getLogger("handrail")
+_ALREADY_READ = ("tool_calls", "function_call", "refusal")
 
 
 class _Pieces(BaseCallbackHandler):
@@ -27,7 +29,7 @@ class _Pieces(BaseCallbackHandler):
 
     def __init__(self, prompt: Prompt) -> None:
         self._loop = asyncio.get_running_loop()
-        self.assembly, self.on_token, self.has_text = Assembly(), prompt.on_token, False
+        self.assembly, self._tokens, self.has_text = Assembly(), prompt.tokens, False
 
     def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
         pass
@@ -36,9 +38,9 @@ class _Pieces(BaseCallbackHandler):
         message = getattr(chunk, "message", None)
         for piece in getattr(message, "tool_call_chunks", ()):
             self.assembly.add_call({**piece, "function": {"name": piece["name"], "arguments": piece["args"]}})
-        if self.on_token and message and message.text:
+        if self._tokens and message and message.text:
             self.has_text = True
-            self._loop.call_soon_threadsafe(self.on_token, str(message.text))
+            self._loop.call_soon_threadsafe(self._tokens.add, str(message.text))
 
 
 class GivenModel:
@@ -50,7 +52,7 @@ class GivenModel:
 
     async def reply(self, prompt: Prompt) -> Reply:
         pieces = _Pieces(prompt)
-        messages = [to_langchain(message) for message in prompt.messages]
+        messages = [to_langchain(message) for message in for_provider(self.provider, prompt.messages)]
         try:
             async with asyncio.timeout(self._timeout):
                 answer = await self._invoke(
@@ -61,9 +63,9 @@ class GivenModel:
         except Exception as error:
             log.debug("the model raised an exception", exc_info=True)
             raise ModelError(f"raised {type(error).__name__}: {shorten(str(error), 500)}") from error
-        if prompt.on_token and answer.text and not pieces.has_text:
-            prompt.on_token(str(answer.text))
-        return _read(answer, pieces.assembly.calls())
+        if prompt.tokens and answer.text and not pieces.has_text:
+            prompt.tokens.add(str(answer.text))
+        return mark(self.provider, _read(answer, pieces.assembly.calls()))
 
     async def _invoke(self, chat: Any, *arguments: Any) -> Any:
         """Its async client belongs to the first event loop that uses it. From others, use the sync one."""
@@ -92,13 +94,16 @@ def _read(answer: Any, streamed_calls: list[dict[str, Any]]) -> Reply:
         {"id": call["id"], "function": {"name": call["name"], "arguments": text}} for call, text in arguments
     ]
     metadata, usage = answer.response_metadata, answer.usage_metadata or {}
-    stop = str(metadata.get("finish_reason") or metadata.get("stop_reason")).lower()
+    stop = metadata.get("finish_reason") or metadata.get("stop_reason") or metadata.get("done_reason")
+    # An integration keeps there what its provider wants back, such as reasoning and signatures.
+    extras = {k: v for k, v in plain(answer.additional_kwargs).items() if v and k not in _ALREADY_READ}
+    message = {"content": answer.content, "tool_calls": streamed_calls or calls, "additional_kwargs": extras}
     reply = read_reply(
         {
             "choices": [
                 {
-                    "message": {"content": answer.content, "tool_calls": streamed_calls or calls},
-                    "finish_reason": "length" if stop in ("length", "max_tokens") else stop,
+                    "message": message | {"refusal": answer.additional_kwargs.get("refusal")},
+                    "finish_reason": stop,
                 }
             ],
             "usage": {

@@ -1,10 +1,20 @@
 """What an agent needs of a model. Messages and tools are in OpenAI's chat format."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from langchain_core.runnables import RunnableConfig
+
+CUT_OFF = "length"
+
+
+class Tokens(Protocol):
+    """Where a reply's text goes as it arrives."""
+
+    def add(self, text: str) -> None: ...
+
+    def start_over(self) -> None:
+        """What has come so far was from an attempt that failed."""
 
 
 @dataclass(frozen=True)
@@ -12,7 +22,10 @@ class Prompt:
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]]
     config: RunnableConfig
-    on_token: Callable[[str], None] | None = None
+    agent: str
+    path: str
+    """Of the sub-flow or item that the agent is in."""
+    tokens: Tokens | None = None
 
 
 @dataclass(frozen=True)
@@ -20,12 +33,17 @@ class Reply:
     message: dict[str, Any]
     """Tool arguments are the text that the model sent. Nothing has repaired or completed them."""
     finish_reason: str | None
+    """`CUT_OFF`, for every way in which a provider says that it stopped the reply short."""
     input_tokens: int | None
     output_tokens: int | None
 
 
 class ModelError(Exception):
     """The model gave no usable reply. The message names the cause and holds no key."""
+
+    def __init__(self, message: str, may_pass: bool = False, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.may_pass, self.retry_after = may_pass, retry_after
 
 
 class Model(Protocol):

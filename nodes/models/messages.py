@@ -19,4 +19,4 @@ def to_langchain(message: dict[str, Any]) -> BaseMessage:
     # Every call has an answer in the transcript, so every call must be there, even an unreadable one.
     calls = [call if isinstance(call["args"], dict) else {**call, "args": {}} for call in calls]
     calls += [{"name": call["name"] or "", "args": {}, "id": call["id"]} for call in invalid]
-    return AIMessage(content, tool_calls=calls)
+    return AIMessage(content, tool_calls=calls, additional_kwargs=message.get("additional_kwargs", {}))

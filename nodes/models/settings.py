@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from urllib.parse import urlsplit
 
 from handrail.core.environment import expand
 from handrail.core.errors import ConfigError
@@ -16,6 +17,7 @@ class Address:
     model_id: str
     base_url: str
     api_key: str | None = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
 
 
 def address_of(plan: ModelPlan) -> Address:
@@ -34,9 +36,28 @@ def address_of(plan: ModelPlan) -> Address:
             raise ConfigError(
                 f"the model '{model_id}' needs OPENAI_API_KEY, or OPENAI_BASE_URL for another endpoint; neither is set"
             )
-    if not base_url.strip().startswith(("http://", "https://")):
+    if not _is_web_address(base_url.strip()):
         source = f"base_url of the model '{plan.name}'" if plan.base_url else "variable OPENAI_BASE_URL"
-        raise ConfigError(f"the {source} must begin with http:// or https://")
+        raise ConfigError(f"the {source} must begin with http:// or https://, and hold no user or password")
     if api_key and not (api_key.isascii() and api_key.isprintable()):
         raise ConfigError(f"the key of the model '{plan.name}' holds characters that no key has")
-    return Address(model_id, base_url.strip(), api_key or None)
+    headers = {"Authorization": f"Bearer {api_key or 'none'}"} | ({} if plan.base_url else _openai_headers())
+    return Address(model_id, base_url.strip(), api_key or None, headers)
+
+
+def _is_web_address(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0 and not url.username
+    except ValueError:
+        return False
+
+
+def _openai_headers() -> dict[str, str]:
+    """Those that OpenAI's SDK takes from the environment. They are not for an endpoint that a flow declares."""
+    named = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
+    lines = [f"{header}:{os.environ.get(variable, '')}" for header, variable in named.items()]
+    pairs = (
+        line.partition(":") for line in [*lines, *os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
+    )
+    return {name.strip(): value.strip() for name, _, value in pairs if value.strip()}

@@ -1,28 +1,46 @@
 """Reading chat-completions replies, whole or streamed."""
 
+import json
+from contextlib import suppress
 from typing import Any
 
 from handrail.core.data import to_json
 from handrail.core.text import shorten
-from handrail.nodes.models.interface import ModelError, Reply
+from handrail.nodes.models import reasoning
+from handrail.nodes.models.faults import fault
+from handrail.nodes.models.interface import CUT_OFF, ModelError, Reply
+
+_STOPPED_SHORT = ("length", "max_tokens", "model_length", "content_filter", "safety", "recitation")
+_BROKEN = ("error", "abort", "insufficient_system_resource", "network_error", "malformed_function_call")
 
 
 def read_reply(body: Any) -> Reply:
     try:
         if body.get("error"):
-            raise ModelError(f"answered with an error: {shorten(to_json(body['error']), 500)}")
-        choice, usage = body["choices"][0], body.get("usage") or {}
-        tokens = [usage.get(name) for name in ("prompt_tokens", "completion_tokens")]
-        counts = [count if isinstance(count, int) and count > 0 else None for count in tokens]
-        return Reply(_message(choice["message"]), choice.get("finish_reason"), *counts)
+            raise fault(None, body)
+        choice = body["choices"][0]
+        reason = str(choice.get("finish_reason") or "").lower()
+        if reason in _BROKEN:
+            raise fault(None, choice.get("error") or f"it gave up the reply, as '{reason}'")
+        ending = CUT_OFF if reason in _STOPPED_SHORT else reason or None
+        return Reply(_message(choice["message"]), ending, *_tokens(body.get("usage") or {}))
     except (AttributeError, LookupError, TypeError):
         raise ModelError(f"sent something that is not a chat completion: {shorten(to_json(body))}") from None
 
 
+def _tokens(usage: dict[str, Any]) -> tuple[int | None, int | None]:
+    counts = (usage.get(name) for name in ("prompt_tokens", "completion_tokens", "total_tokens"))
+    sent, received, total = (count if isinstance(count, int) and count > 0 else 0 for count in counts)
+    # Gemini counts thinking only in the total.
+    return sent or None, max(received, total - sent if sent else 0) or None
+
+
 def _message(sent: dict[str, Any]) -> dict[str, Any]:
     message: dict[str, Any] = {"role": "assistant", "content": text_of(sent.get("content"))}
-    # Some providers want their reasoning and signatures back on the next turn.
-    message |= {key: sent[key] for key in ("reasoning_content", "extra_content", "refusal") if sent.get(key)}
+    message |= {key: sent[key] for key in (*reasoning.FIELDS, "refusal") if sent.get(key)}
+    for part in sent["content"] if isinstance(sent.get("content"), list) else ():
+        if isinstance(part, dict) and part.get("type") == "refusal":
+            message["refusal"] = part["refusal"]
     if calls := sent.get("tool_calls"):
         message["content"] = message["content"] or None
         message["tool_calls"] = [_call(call) for call in calls]
@@ -30,7 +48,8 @@ def _message(sent: dict[str, Any]) -> dict[str, Any]:
 
 
 def _call(sent: dict[str, Any]) -> dict[str, Any]:
-    arguments = sent["function"].get("arguments") or ""
+    arguments = sent["function"].get("arguments")
+    arguments = "" if arguments is None else arguments
     function = {
         "name": str(sent["function"].get("name") or ""),
         "arguments": arguments if isinstance(arguments, str) else to_json(arguments),
@@ -46,25 +65,47 @@ def text_of(content: Any) -> str:
     return str(content or "")
 
 
+def _is_another_call(call: dict[str, Any], piece: dict[str, Any]) -> bool:
+    """Some providers give every call the index 0, or one id; others repeat the name in every piece."""
+    function = piece.get("function") or {}
+    if not (call["name"] and function.get("name")):
+        return False
+    if function["name"] != call["name"] or (piece.get("id") or call["id"]) != call["id"]:
+        return True
+    if not call["arguments"] or not call["arguments"][-1].rstrip().endswith("}"):
+        return False
+    with suppress(ValueError, RecursionError):
+        json.loads("".join(call["arguments"]))
+        return bool(function.get("arguments")) or not piece.get("id")
+    return False
+
+
 class Assembly:
     """Joins a stream's chunks into the body that the same request would have got unstreamed."""
 
     def __init__(self) -> None:
-        self._texts: dict[str, list[str]] = {"content": [], "reasoning_content": [], "refusal": []}
+        self._texts: dict[str, list[str]] = {key: [] for key in ("content", "refusal", *reasoning.TEXTS)}
         self._calls: list[dict[str, Any]] = []
         self._by_index: dict[Any, dict[str, Any]] = {}
         self._finish_reason: str | None = None
         self._usage: Any = None
-        self._extra: Any = None
+        self._signatures: dict[str, Any] = {}
+        self._details: list[dict[str, Any]] = []
+        self.is_done = False
+        """The stream said that it has ended, which some do in place of a finish reason."""
 
     def add(self, chunk: Any) -> str:
         """Returns the text that this chunk adds."""
         try:
+            if chunk.get("error"):
+                raise fault(None, chunk)
             self._usage = chunk.get("usage") or self._usage
             choice = (chunk.get("choices") or [{}])[0]
             self._finish_reason = choice.get("finish_reason") or self._finish_reason
             delta = choice.get("delta") or {}
-            self._extra = delta.get("extra_content") or self._extra
+            self._signatures |= {k: delta[k] for k in ("extra_content", "thought_signature") if delta.get(k)}
+            for detail in delta.get("reasoning_details") or ():
+                self._add_detail(detail)
             for key, parts in self._texts.items():
                 if delta.get(key):
                     parts.append(text_of(delta[key]))
@@ -74,12 +115,22 @@ class Assembly:
         except (AttributeError, LookupError, TypeError):
             raise ModelError(f"sent something that is not a chat chunk: {shorten(to_json(chunk))}") from None
 
+    def _add_detail(self, piece: dict[str, Any]) -> None:
+        """OpenRouter streams a block's text in pieces, and its signature last."""
+        last = self._details[-1] if self._details else {}
+        if "data" in piece or not last or any(last.get(key) != piece.get(key) for key in ("type", "index")):
+            self._details.append(piece)
+        else:
+            for key, value in piece.items():
+                is_text = key in ("text", "summary")
+                last[key] = (last.get(key) or "") + (value or "") if is_text else value or last.get(key)
+
     def add_call(self, piece: dict[str, Any]) -> None:
-        function, call = piece.get("function") or {}, self._by_index.get(piece.get("index"))
-        # Some providers give every call the index 0. A new name with a new id, or none, is a new call.
-        if call is None or (
-            call["name"] and function.get("name") and not (call["id"] and piece.get("id") == call["id"])
-        ):
+        function, call_id = piece.get("function") or {}, piece.get("id")
+        call = self._by_index.get(piece.get("index"))
+        if call and call_id and call_id != call["id"] and not function.get("name"):  # calls may interleave
+            call = next((other for other in self._calls if other["id"] == call_id), call)
+        if call is None or _is_another_call(call, piece):
             call = self._by_index[piece.get("index")] = {
                 "id": "",
                 "name": "",
@@ -103,10 +154,12 @@ class Assembly:
         ]
 
     def reply(self) -> Reply:
-        if self._finish_reason is None and self._usage is None:
-            raise ModelError("broke off its stream before the reply was complete")
+        if self._finish_reason is None and not self.is_done:
+            raise ModelError("broke off its stream before the reply was complete", may_pass=True)
+        if self._finish_reason is None and any(not call["arguments"] for call in self._calls):
+            self._finish_reason = CUT_OFF  # they may have been about to come
         message: dict[str, Any] = {key: "".join(parts) for key, parts in self._texts.items()}
-        message |= {"tool_calls": self.calls(), "extra_content": self._extra}
+        message |= {"tool_calls": self.calls(), "reasoning_details": self._details, **self._signatures}
         return read_reply(
             {"choices": [{"message": message, "finish_reason": self._finish_reason}], "usage": self._usage}
         )

@@ -7,6 +7,7 @@ from handrail.core.risk import Risk
 from handrail.nodes.signals import Pause
 from handrail.nodes.tools.call import DO_NOT_REPEAT, Call, Refusal
 
+IN_EARLIER_RUN = "in an earlier run of this thread"
 _OBJECTED = {"reject": "rejected", "edit": "edited", EXPIRED: "left to expire"}
 
 
@@ -80,7 +81,7 @@ def _doubt(call: Call) -> str | None:
     if rules.risk is Risk.WRITE_IRREVERSIBLE and not (rules.repeatable or call.undoes):
         if past.in_earlier_run:
             went = "succeeded" if past.in_earlier_run.state == "done" else "may have succeeded"
-            return f"the same call {went} in an earlier run of this thread"
+            return f"the same call {went} {IN_EARLIER_RUN}"
         if past.equal:
             return "another for_each item has made the same call"
     if rules.writes and call.run.record.forked:

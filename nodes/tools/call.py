@@ -10,6 +10,7 @@ from handrail.checkpointers import requests
 from handrail.checkpointers.ledger import Precedents, Write
 from handrail.checkpointers.requests import RequestRecord
 from handrail.core.data import digest, plain
+from handrail.core.events import EventKind
 from handrail.core.identity import ToolContext
 from handrail.core.runs import Request, RequestKind
 from handrail.nodes.context import ActiveRun
@@ -113,9 +114,7 @@ class Call:
         """Each business key of the call, with the arguments that form it."""
         tenant = self.run.record.identity.tenant
         return {
-            digest(
-                tenant, self.tool.name, {name: self.args.get(name) for name in rules.once_per}
-            ): rules.once_per
+            once_key(tenant, self.tool.name, rules, self.args): rules.once_per
             for rules, _ in self.rules_in_force
             if rules.once_per and self.checked
         }
@@ -127,6 +126,9 @@ class Call:
     @cached_property
     def rules_in_force(self) -> list[tuple[Rules, VisitScope]]:
         return list(rules_in_force(self.scope, self.plan, self.tool))
+
+    def emit(self, kind: EventKind, **data: Any) -> None:
+        self.scope.frame.emit(kind, self.scope.visit, call=self.slot, tool=self.tool.name, **data)
 
     def rule_scope(self, home: VisitScope) -> RuleScope:
         return RuleScope(home, self.scope, self.args, self.omitted)
@@ -174,6 +176,10 @@ class Call:
     def refused(self, refusal: Refusal) -> Outcome:
         verdict: Verdict = "rejected" if refusal.by_person else "refused" if self.checked else "bad_arguments"
         return replace(self.outcome(failed(str(refusal)), mistake=not refusal.by_person), verdict=verdict)
+
+
+def once_key(tenant: str, tool: str, rules: Rules, args: dict[str, Any]) -> str:
+    return digest(tenant, tool, {name: args.get(name) for name in rules.once_per})
 
 
 def rules_in_force(scope: VisitScope, plan: Plan, tool: Tool) -> Iterator[tuple[Rules, VisitScope]]:

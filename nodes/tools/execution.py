@@ -6,11 +6,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
-
 from handrail.checkpointers import ledger, requests
 from handrail.checkpointers.ledger import Write
 from handrail.checkpointers.requests import RequestRecord
+from handrail.core.retrying import with_retries
 from handrail.core.runs import Status
 from handrail.nodes.children import run_child
 from handrail.nodes.signals import Failure, Pause
@@ -30,7 +29,7 @@ async def run(call: Call) -> Outcome | None:
     if tool is ASK_HUMAN:
         return await _ask(call)
     call.sent_at = time.monotonic()
-    call.run.emit("tool_started", call.node, call=call.slot, tool=tool.name, args=call.args)
+    call.emit("tool_started", args=call.args)
     try:
         if not tool.rules.writes:
             return await _read(call)
@@ -105,16 +104,9 @@ async def _reach(call: Call) -> None:
 
 
 async def _with_retries(call: Call, work: Callable[[], Awaitable[T]]) -> T:
-    async def attempt() -> T:
-        return await work()
-
-    retrying = AsyncRetrying(
-        retry=retry_if_exception_type((Unavailable, Crashed)),
-        stop=stop_after_attempt(call.tool.rules.retries + 1),
-        wait=wait_random_exponential(BACKOFF_SECONDS, max=5, min=BACKOFF_SECONDS),
-        reraise=True,
+    return await with_retries(
+        work, call.tool.rules.retries, lambda error: isinstance(error, Unavailable | Crashed), BACKOFF_SECONDS
     )
-    return await retrying(attempt)
 
 
 async def _send(call: Call, write: Write) -> dict[str, Any]:

@@ -11,6 +11,8 @@ from handrail.nodes.signals import Pause
 from handrail.nodes.tools import approval, execution
 from handrail.nodes.tools.call import Call, Outcome, Refusal
 
+ONLY_ONCE = "runs only once for the same"
+
 
 async def call_tool(call: Call) -> Outcome:
     """Raises Pause when a person is needed. Calling again later takes up where this left off."""
@@ -96,7 +98,7 @@ def check_allow(call: Call) -> None:
 def check_once_per(call: Call) -> None:
     if call.past.taken_key:
         names = listing(call.once_keys[call.past.taken_key])
-        refusal = f"{call.tool.name} runs only once for the same {names}, and this one is already taken"
+        refusal = f"{call.tool.name} {ONLY_ONCE} {names}, and this one is already taken"
         if holder := call.past.key_holder:
             outcome = "has no known outcome yet" if holder.result is None else "has already run"
             refusal += f" by a call with {to_json(holder.args)}, which {outcome}"

@@ -89,7 +89,7 @@ class Registry:
 
     async def bind(self, identity: Identity) -> Bindings:
         """Raises Unavailable if a server with a wildcard cannot be asked."""
-        bindings = {name: self._version_for(name, identity) for name in self.defaults}
+        bindings = self.versions_for(identity)
         for entry in self.wildcards:
             listed = await entry.server.client.tools(identity.tenant, fresh=True)
             bindings = {name: name for name in self.matches(entry, listed)} | bindings
@@ -104,6 +104,9 @@ class Registry:
             for name in remote_names
             if name.startswith(stem) and "@" not in name and f"mcp {wildcard.server.name}/{name}" not in taken
         ]
+
+    def versions_for(self, identity: Identity) -> Bindings:
+        return {name: self._version_for(name, identity) for name in self.defaults}
 
     def _version_for(self, name: str, identity: Identity) -> str:
         percentile = int(digest(identity.tenant, identity.user, name), 16) % 10_000 / 100

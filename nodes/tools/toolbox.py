@@ -9,6 +9,7 @@ from typing import Any
 
 from handrail.core.data import digest
 from handrail.core.text import listing
+from handrail.nodes.answers import MAX_WIRE_NAME, legal_name
 from handrail.nodes.context import Frame
 from handrail.nodes.journal import Visit
 from handrail.nodes.plan import Agent, Group
@@ -17,7 +18,6 @@ from handrail.nodes.shapes import Schema
 from handrail.nodes.tools.call import rules_in_force
 from handrail.nodes.tools.tool import Tool
 
-MAX_WIRE_NAME = 64
 Spec = dict[str, Any]
 
 
@@ -88,17 +88,13 @@ def _build(
 
 def wire_names_of(tools: Sequence[Tool]) -> dict[Tool, str]:
     # Names that are legal as they stand get first pick, so no tool goes out under another's name.
-    wire = {t: t.name for t in tools if _legal(t.name) == t.name and len(t.name) <= MAX_WIRE_NAME}
+    wire = {t: t.name for t in tools if legal_name(t.name) == t.name and len(t.name) <= MAX_WIRE_NAME}
     taken = set(wire.values())
     return wire | {tool: _wire_name(tool.name, taken) for tool in tools if tool not in wire}
 
 
-def _legal(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
-
-
 def _wire_name(name: str, taken: set[str]) -> str:
-    wire = _legal(name)
+    wire = legal_name(name)
     if wire in taken or len(wire) > MAX_WIRE_NAME or not name.isascii():
         wire = f"{wire[: MAX_WIRE_NAME - 9]}_{digest(name)[:8]}"
     taken.add(wire)

@@ -88,7 +88,9 @@ class Project(ExitStack):
         shutil.copytree(
             ROOT / "flows" / name, self.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.db")
         )
-        self.model.script = Script.load(self.folder / "script.yaml")
+        self.model.script = Script.load(
+            own if (own := ROOT / f"tests/scripts/{name}.yaml").exists() else self.folder / "flow.test.yaml"
+        )
 
     def script(self, prompt, *turns, **options):
         self.model.script.parts.insert(0, Part(prompt, list(turns), **options))

@@ -66,15 +66,6 @@ export const outcome = vocabulary({
   "taken over": [t("Taken over")],
 });
 
-const REPEATED = /This exact call has already been made/;
-const REJECTED = /^A person rejected this call/;
-
-/** Of a `tool_finished` event. A repeat must not look like a second payment. */
-export function callOutcome({ success, error, note }) {
-  if (success) return REPEATED.test(note) ? "repeat" : "ok";
-  return REJECTED.test(error) ? "rejected" : "failed";
-}
-
 export const nodeKind = vocabulary({
   start: [t("Start")],
   end: [t("End")],
@@ -117,12 +108,12 @@ const SENTENCES = [
   [/^the process stopped while it was running$/, () => t("the process stopped while it was running")],
   [/^its last attempt is still running$/, () => t("its last attempt is still running")],
   [/^A person changed the arguments to /, () => t("A person changed the arguments.")],
-  [REPEATED, () => t("This call had been made already, so it was not made again.")],
+  [/This exact call has already been made/, () => t("This call had been made already, so it was not made again.")],
   [
     /^A person rejected this call, .* Their reason: (.+)\. Do not repeat it\.$/s,
     (reason) => t("A person rejected this call: {reason}", { reason }),
   ],
-  [REJECTED, () => t("A person rejected this call, so it was not run.")],
+  [/^A person rejected this call/, () => t("A person rejected this call, so it was not run.")],
   [/^Nobody approved this call in time/, () => t("Nobody approved this call in time, so it was not run.")],
 ];
 

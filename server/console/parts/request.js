@@ -100,7 +100,7 @@ function controls(request, decide) {
   }
 
   if (!choices.length) {
-    const needs = request.approvers.join(", ");
+    const needs = (request.lacking ?? request.approvers).join(", ");
     const why = needs ? t("Waiting for someone with {needs}.", { needs }) : t("Waiting for someone else.");
     fill(node, h("p.muted", {}, why));
   } else if (request.kind === "question") fill(node, form(choices[0]));

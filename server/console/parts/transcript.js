@@ -100,7 +100,7 @@ export function transcript({ graph, renderers }, onDecided) {
     run_started: () => streamed.forEach((piece) => piece.remove()),
     retry: (speaker, data) => endText(speaker, data).forEach((block) => block.remove()),
     tool_started: (speaker, data) => showCall(speaker, data, "running"),
-    tool_finished: (speaker, data) => showCall(speaker, data, words.callOutcome(data)),
+    tool_finished: (speaker, data) => showCall(speaker, data, data.outcome),
     node_finished: showResult,
     request: (_, data) => addRequest(data),
     fallback(speaker, data) {

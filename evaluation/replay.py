@@ -1,0 +1,155 @@
+"""A stored run as a scenario, and playing that again to see where a flow now does something else."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+from handrail.checkpointers.requests import EXPIRED, VOID, RequestRecord
+from handrail.compiler.passes import Compiled
+from handrail.core.errors import InputError
+from handrail.core.runs import AT_REST, Status
+from handrail.evaluation.playing import once_keys, play
+from handrail.evaluation.scenarios import Scenario
+from handrail.evaluation.testing import observed
+from handrail.evaluation.trace import Happening, Trace
+from handrail.nodes.answers import read_arguments
+from handrail.nodes.models.wire import text_of
+from handrail.nodes.plan import Plan
+from handrail.nodes.state import Entry
+from handrail.nodes.tools.approval import IN_EARLIER_RUN
+from handrail.nodes.tools.builtin import ASK_HUMAN
+from handrail.nodes.tools.gate import ONLY_ONCE
+from handrail.nodes.tools.tool import Tool
+
+
+@dataclass(frozen=True)
+class Replay:
+    same: list[str]
+    """What both did, up to the first difference."""
+    recorded: str | None = None
+    replayed: str | None = None
+    why: str | None = None
+
+    @property
+    def differs(self) -> bool:
+        return self.recorded is not None
+
+
+async def replay(compiled: Compiled, recording: Trace) -> Replay:
+    played = await play(compiled, as_scenario(recording, compiled.plan), "none")
+    before, now = recording.sentences(), played.trace.sentences()
+    if recording.run.status not in AT_REST - {Status.CANCELLED}:  # it was stopped from outside, or goes on
+        before = before[:-1]
+        now = now[: len(before)]
+    for index, (recorded, replayed) in enumerate(zip_longest(before, now, fillvalue="nothing more")):
+        if recorded != replayed:
+            causes = [each.cause() for each in played.trace.happenings if each.sentence()]
+            why = causes[index] if index < len(causes) else next(iter(played.problems), None)
+            return Replay(before[:index], recorded, replayed, why)
+    return Replay(before)
+
+
+def as_scenario(trace: Trace, plan: Plan) -> Scenario:
+    record, who = trace.record, trace.record.identity
+    if record.direct:
+        raise InputError(
+            f"run {record.id} was made through flow.graph, Studio or MCP, so it has no recording here"
+        )
+    given = {
+        "name": record.id,
+        "input": record.input,
+        "tenant": who.tenant,
+        "user": who.user,
+        "permissions": sorted(who.permissions),
+        "claims": who.claims,
+        "already": _already(trace, plan),
+        "model": _turns(trace),
+        "tools": _stubs(trace, plan),
+        "people": _answers(trace),
+    }
+    kept = {key: value for key, value in given.items() if value or key == "input"}
+    return Scenario.model_validate(kept | {"expect": observed(trace)})
+
+
+def _turns(trace: Trace) -> dict[str, list[Entry]]:
+    turns: defaultdict[str, list[Entry]] = defaultdict(list)
+    names = {(each.entry["visit"], each.entry.get("id")): each.entry["tool"] for each in trace.of("call")}
+    for each in trace.happenings:
+        if each.kind == "model":
+            turns[each.node].append(_turn(each.entry, names))
+        elif each.kind == "failure" and _is_the_models(each):
+            turns[each.node].append({"fail": "fails"})
+    return turns
+
+
+def _is_the_models(failure: Happening) -> bool:
+    node = failure.entry["visit"].rpartition("#")[0]
+    is_agents: bool = failure.entry["trigger"] == "agent_error"
+    return is_agents and failure.entry["message"].startswith(f"{node}: the model")
+
+
+def _turn(entry: Entry, names: dict[tuple[str, Any], Any]) -> Entry:
+    calls = []
+    for call in entry["message"].get("tool_calls", ()):
+        name, text = call["function"]["name"], call["function"]["arguments"]
+        args = read_arguments(text, False)
+        calls.append(
+            {names.get((entry["visit"], call["id"])) or name: args if isinstance(args, dict) else text}
+        )
+    turn: Entry = {"say": text} if (text := text_of(entry["message"]["content"])) or not calls else {}
+    if len(calls) == 1 and isinstance(calls[0].get("final_answer"), dict) and "signature" not in entry:
+        turn["result"] = calls.pop()["final_answer"]
+    return (
+        turn
+        | ({"calls": calls} if calls else {})
+        | {k: entry[k] for k in ("cut_off", "tokens") if k in entry}
+    )
+
+
+def _stubs(trace: Trace, plan: Plan) -> dict[str, list[Entry]]:
+    own = (tool for member in plan.family() for tool in member.registry.tools.values())
+    inside = {
+        tool.name for tool in own if isinstance(tool, Tool) and (tool.flow or tool.source == ASK_HUMAN.source)
+    }
+    stubs: defaultdict[str, list[Entry]] = defaultdict(list)
+    for each in trace.happenings:
+        entry = each.entry
+        if each.kind == "request" and (request := entry["record"].request).kind == "outcome_unknown":
+            stubs[request.tool].append({"args": request.args, "crash": True})
+        elif each.has_run and entry["tool"] not in inside:
+            result = entry["result"]
+            outcome = {"data": result["data"]} if result["success"] else {"error": result["error"]}
+            stubs[entry["tool"]].append(
+                {"args": entry["args"], **({"crash": True} if "transient" in entry else outcome)}
+            )
+    known = {name for member in plan.family() for name in stubs if member.registry.declared(name)}
+    return {name: found for name, found in stubs.items() if name in known}
+
+
+def _answers(trace: Trace) -> list[Entry]:
+    records: list[RequestRecord] = [each.entry["record"] for each in trace.of("request")]
+    answers: list[Entry] = []
+    for record in (record for record in records if record.decision not in (None, VOID)):
+        request = record.request
+        decided = {"decision": record.decision, "by": record.decided_by}
+        answer: Entry = {"decision": "expire"} if record.decision == EXPIRED else decided
+        answer |= {"for": request.tool or request.node} | ({"args": request.args} if request.args else {})
+        answers.append(answer | ({} if record.value is None else {"value": record.value}))
+    return answers + [{"decision": "resume"}] * trace.record.resumptions
+
+
+def _already(trace: Trace, plan: Plan) -> list[dict[str, Any]]:
+    """Writes of other runs that this one came up against."""
+    found, own_keys = [], set[str]()
+    for each in trace.happenings:
+        if each.kind == "request" and IN_EARLIER_RUN in (request := each.entry["record"].request).reason:
+            found.append({request.tool: request.args})
+        elif each.kind == "call" and each.entry.get("args") is not None:
+            name, args, error = each.entry["tool"], each.entry["args"], each.entry["result"]["error"]
+            keys = once_keys(plan, trace.record.identity.tenant, name, args)
+            if error is None:
+                own_keys |= keys
+            elif each.is_refusal and ONLY_ONCE in error and keys and own_keys.isdisjoint(keys):
+                found.append({name: args})
+    return found

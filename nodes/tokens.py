@@ -1,0 +1,31 @@
+"""A reply's text as `token` events, without the thinking that some models begin with."""
+
+from handrail.nodes.answers import THINKING_ENDS, THINKING_STARTS
+from handrail.nodes.context import Frame
+from handrail.nodes.journal import Visit
+
+
+class TokenEvents:
+    def __init__(self, frame: Frame, visit: Visit) -> None:
+        self._frame, self._visit = frame, visit
+        self._held, self._is_thinking, self._has_begun = "", False, False
+
+    def add(self, text: str) -> None:
+        if self._has_begun or (text := self._past_thinking(text)):
+            self._has_begun = True
+            self._frame.emit("token", self._visit, text=text)
+
+    def start_over(self) -> None:
+        if self._has_begun:
+            self._frame.emit("retry", self._visit)
+        self._held, self._is_thinking, self._has_begun = "", False, False
+
+    def _past_thinking(self, text: str) -> str:
+        """Holds back what may turn out to be a tag, which can come in several pieces."""
+        held = self._held + text
+        self._is_thinking |= held.lstrip().startswith(THINKING_STARTS)
+        if self._is_thinking:
+            _, ended, answer = held.partition(THINKING_ENDS)
+            self._is_thinking, held = not ended, answer.lstrip() if ended else held[-len(THINKING_ENDS) :]
+        self._held = held
+        return "" if self._is_thinking or THINKING_STARTS.startswith(held.lstrip()) else held
