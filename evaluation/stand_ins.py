@@ -8,7 +8,7 @@ from typing import Any, Literal
 from handrail.checkpointers.database import open_database
 from handrail.checkpointers.runs import RunRecord
 from handrail.compiler.passes import Compiled
-from handrail.core.data import to_json
+from handrail.core.data import canonical
 from handrail.core.errors import ToolError
 from handrail.core.identity import Identity
 from handrail.core.risk import Risk
@@ -146,7 +146,7 @@ class StandIns(Services):
             set(map(id, self._used.values())),
         )
         if stubs and not fitting:
-            self.unscripted.append(f"no result under `tools` fits {call.tool.name} {to_json(call.args)}")
+            self.unscripted.append(f"no result under `tools` fits {call.tool.name} {canonical(call.args)}")
         return next((stub for stub in fitting if id(stub) not in used), fitting[-1] if fitting else None)
 
 
