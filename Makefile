@@ -1,5 +1,6 @@
 PYTHON ?= python3
-VENV := .venv
+VENV ?= .venv
+PEERS := .venv-peers
 BIN := $(VENV)/bin
 PACKAGES := checkpointers cli compiler core evaluation nodes runtime server
 
@@ -22,11 +23,14 @@ lint: $(VENV)/.installed
 	for path in api/__init__.py api/py.typed $(PACKAGES); do ln -s ../../$$path .typecheck/handrail/; done
 	cd .typecheck && ../$(BIN)/mypy --config-file ../pyproject.toml --cache-dir ../.mypy_cache -p handrail
 
-bench: $(VENV)/.installed
-	$(BIN)/python benchmarks/runs.py
-	$(BIN)/python benchmarks/compiling.py
-	$(BIN)/python benchmarks/streaming_clients.py
-	$(BIN)/python benchmarks/long_threads.py
+bench: $(VENV)/.installed $(PEERS)/.installed
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'
+	for name in compare growth processes streaming_clients; do $(BIN)/python benchmarks/$$name.py || exit; done
+
+$(PEERS)/.installed: benchmarks/peers.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
 
 crash-test: $(VENV)/.installed
 	HANDRAIL_FULL_CRASH_TEST=1 $(BIN)/pytest -n 2 -rP tests/test_crashes.py
@@ -42,4 +46,4 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	@touch $@
 
 clean:
-	rm -rf $(VENV) .typecheck .mypy_cache build *.egg-info
+	rm -rf $(VENV) $(PEERS) .typecheck .mypy_cache build *.egg-info

@@ -8,17 +8,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import aiohttp
 import psutil
-from rich.console import Console
-from rich.table import Table
+from job import REFERENCE
+from stage import REFERENCE_SCRIPT, print_table, scripted_model
 
-from handrail.evaluation.script import Script
-from handrail.evaluation.server import ScriptedServer
-
-REFERENCE = Path(__file__).parent / "reference"
 CLIENTS, ROUNDS = 500, 8
 TOKEN = "a-token-for-the-benchmark"
 
@@ -48,10 +43,9 @@ async def one_round(url: str) -> list[str]:
 
 
 def main() -> None:
-    table = Table("Round", "Completed", "Seconds", "Server's memory, MB")
-    script = Script.load(REFERENCE / "script.yaml")
-    with tempfile.TemporaryDirectory() as folder, ScriptedServer(script, delay=1, record=False) as model:
-        settings = {"OPENAI_BASE_URL": model.url, "HANDRAIL_TOKEN": TOKEN, "HANDRAIL_DB": f"{folder}/runs.db"}
+    rows = []
+    with tempfile.TemporaryDirectory() as folder, scripted_model(REFERENCE_SCRIPT, delay=1):
+        settings = {"HANDRAIL_TOKEN": TOKEN, "HANDRAIL_DB": f"{folder}/runs.db"}
         command = [sys.executable, "-m", "handrail.cli", "serve", REFERENCE / "flow.yaml", "--port", "0"]
         with subprocess.Popen(
             command, env=os.environ | settings, stdout=subprocess.PIPE, text=True
@@ -65,10 +59,10 @@ def main() -> None:
                         time.perf_counter() - began,
                         psutil.Process(server.pid).memory_info().rss,
                     )
-                    table.add_row(str(number), str(completed), f"{seconds:.1f}", f"{memory / 1e6:.0f}")
+                    rows.append([number, completed, seconds, memory / 1e6])
             finally:
                 server.terminate()
-    Console().print(table)
+    print_table(["Round", f"Completed, of {CLIENTS}", "Seconds", "Server's memory, MB"], rows)
 
 
 if __name__ == "__main__":

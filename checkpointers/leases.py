@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from handrail.checkpointers import audit, feed, requests, runs
@@ -15,7 +15,14 @@ from handrail.core.events import Event
 from handrail.core.runs import FINAL, Request, Status, check_transition
 
 T = TypeVar("T")
+Work = Callable[[Transaction], object]
 EVENTS_PER_EPOCH = 1_000_000_000
+
+
+@dataclass
+class _Unsaved:
+    events: list[AuditEvent] = field(default_factory=list)
+    lines: list[feed.Line] = field(default_factory=list)
 
 
 class Lease:
@@ -23,9 +30,8 @@ class Lease:
 
     def __init__(self, database: Database, run: RunRecord) -> None:
         self.database, self.run, self.seconds = database, run, lease_seconds()
-        self._since = time.monotonic()
-        self._events: list[AuditEvent] = []
-        self._lines: list[feed.Line] = []
+        self._since, self._unsaved = time.monotonic(), _Unsaved()
+        self._owed: list[Work] = []
         self.last_event_id = run.epoch * EVENTS_PER_EPOCH
         """Each owner counts in a range of its own, so an id that a crash lost is never given out again."""
         self.on_audit: Callable[[AuditEvent], None] | None = None
@@ -38,12 +44,12 @@ class Lease:
     def audit(
         self, kind: audit.Kind, actor: str, subject: str | None, outcome: str | None = None, **more: Any
     ) -> None:
-        self._events.append(audit.event(self.run.key, kind, actor, subject, outcome, **more))
+        self._unsaved.events.append(event := audit.event(self.run.key, kind, actor, subject, outcome, **more))
         if self.on_audit:
-            self.on_audit(self._events[-1])
+            self.on_audit(event)
 
     def keep(self, event: Event) -> None:
-        self._lines.append(feed.line(event))
+        self._unsaved.lines.append(feed.line(event))
 
     def become(self, status: Status, step: int | None = None) -> None:
         if status != self.run.status:
@@ -51,28 +57,36 @@ class Lease:
             self.run.status = status
             self.audit("status", audit.SYSTEM, status.value, step=step)
 
+    def with_next_write(self, work: Callable[..., object], *args: Any) -> None:
+        """Every write carries it until one is committed, so none gets ahead of it. It may be done twice."""
+        self._owed.append(lambda tx: work(tx, *args))
+
     async def write(self, work: Callable[..., T], *args: Any) -> T:
-        events, lines, self._events, self._lines = self._events, self._lines, [], []
+        riding, self._unsaved, owed = self._unsaved, _Unsaved(), self._owed.copy()
         try:
-            return await self.database.write(self._fenced, self.run.status, events, lines, work, args)
+            result: T = await self.database.write(self._fenced, self.run.status, riding, owed, work, args)
         except HandrailError:
-            self._events[:0], self._lines[:0] = events, lines
+            later = self._unsaved
+            later.events[:0], later.lines[:0] = riding.events, riding.lines
             raise
+        self._owed = [each for each in self._owed if each not in owed]
+        return result
 
     async def renew(self) -> None:
         await self.write(lambda tx: None)
 
     async def leave_trail(self) -> None:
         """What an owner did before it lost the run still belongs in the audit trail."""
-        events, self._events = [event for event in self._events if event.kind != "status"], []
-        await self.database.write(_append_if_kept, self.run.key, events, self._lines)
+        left, self._unsaved = self._unsaved, _Unsaved()
+        events = [event for event in left.events if event.kind != "status"]
+        await self.database.write(_append_if_kept, self.run.key, events, left.lines)
 
     def _fenced(
         self,
         tx: Transaction,
         status: Status,
-        events: list[AuditEvent],
-        lines: list[feed.Line],
+        riding: _Unsaved,
+        owed: list[Work],
         work: Callable[..., T],
         args: tuple[Any, ...],
     ) -> T:
@@ -87,8 +101,10 @@ class Lease:
         )  # fmt: skip
         if not renewed.rowcount:
             raise LeaseLostError(f"run {run.id} was cancelled, or taken over by another process")
-        audit.append(tx, run.key, events)
-        feed.append(tx, run.key, lines)
+        audit.append(tx, run.key, riding.events)
+        feed.append(tx, run.key, riding.lines)
+        for earlier in owed:
+            earlier(tx)
         return work(tx, *args)
 
 

@@ -4,7 +4,7 @@ import math
 import os
 import secrets
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -95,13 +95,13 @@ def create(tx: Transaction, run: RunRecord, flow: FlowText) -> RunRecord | None:
     tx.execute("INSERT INTO flows VALUES (?, ?) ON CONFLICT DO NOTHING", [flow.digest, flow.packed])
     inserted = tx.execute(
         """INSERT INTO runs (key, tenant, id, user_id, thread, flow_name, flow_digest, grants, input, direct,
-            status, epoch, lease_until, due_at, created_at, updated_at, followed)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, tenant) DO NOTHING""",
+            status, epoch, lease_until, due_at, created_at, updated_at, followed, forked)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, tenant) DO NOTHING""",
         [
             run.key, identity.tenant, run.id, identity.user, run.thread, run.flow_name, flow.digest,
             pack([sorted(identity.permissions), identity.claims]), pack(run.input), int(run.direct),
-            str(run.status), run.epoch, run.lease_until, due_at, run.created_at, run.created_at,
-            int(run.followed),
+            str(Status.PLANNING if run.lease_until else run.status), run.epoch, run.lease_until, due_at,
+            run.created_at, run.created_at, int(run.followed), int(run.forked),
         ],
     )  # fmt: skip
     if not inserted.rowcount:
@@ -111,6 +111,13 @@ def create(tx: Transaction, run: RunRecord, flow: FlowText) -> RunRecord | None:
     if run.thread is not None:
         _take_thread(tx, run)
     return None
+
+
+def create_direct(tx: Transaction, run: RunRecord, flow: FlowText, follows: object) -> None:
+    """A run is a fork unless it `follows` its thread's latest: the graph has gone back to before that one."""
+    query = "SELECT runs.id FROM threads JOIN runs ON key = latest_run WHERE threads.tenant = ? AND threads.id = ?"
+    latest = tx.execute(query, [run.identity.tenant, run.thread]).fetchone()
+    create(tx, replace(run, direct=True, forked=bool(latest) and latest[0] != follows), flow)
 
 
 def _same_run(existing: RunRecord, run: RunRecord) -> RunRecord:

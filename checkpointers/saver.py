@@ -50,6 +50,8 @@ class Session:
     single_task: bool = False
     """The step has one task, whose checkpoint follows at once, so its writes need no row of their own."""
     has_writes: bool = False
+    may_wait: bool = False
+    """Nothing will be done before the owner's next write, so the step's checkpoint can share that commit."""
 
 
 class SqlSaver(BaseCheckpointSaver[int]):
@@ -171,7 +173,10 @@ class SqlSaver(BaseCheckpointSaver[int]):
             return self._sessions.setdefault(_place(config), Session())
 
     async def _write(self, session: Session, work: Callable[..., None], *args: Any) -> None:
-        await (session.lease or self._database).write(work, *args)
+        if session.lease and session.may_wait:
+            session.lease.with_next_write(work, *args)
+        else:
+            await (session.lease or self._database).write(work, *args)
 
     async def _load(
         self, thread_id: str, namespace: str, checkpoint_id: str | None

@@ -68,12 +68,13 @@ def evaluate(
         worse = scoring.regressions(result["figures"], before or {}, tolerance)
         if result["figures"]["completion"] < min_completion and "completion" not in worse:
             worse.append("completion")
-        if save:
-            write_file(save, json.dumps(result, indent=1).encode())
     if as_json:
         print_json(result | {"ok": not worse, "too_poor": worse})
     else:
         _print(result, before or {}, worse)
+    if save:
+        with reported():  # last, so that the figures are not lost with it
+            write_file(save, json.dumps(result, indent=1).encode())
     raise typer.Exit(FAILED if worse else 0)
 
 

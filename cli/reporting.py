@@ -64,7 +64,7 @@ def output_to_stderr() -> Iterator[None]:
 
 class _OneLine(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        line = f"{record.levelname.lower()}: {record.getMessage()}"
+        line = f"{record.levelname.lower()}: {record.getMessage().strip()}"
         if record.exc_info and (error := record.exc_info[1]):
             place = "".join(
                 f" at {frame.filename}:{frame.lineno}"

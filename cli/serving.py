@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import secrets
+import socket
 import sys
 import threading
 import webbrowser
@@ -65,7 +66,11 @@ def serve(
 
         def announce(url: str, is_exposed: bool) -> None:
             link = f"{url}/?token={made}" if made else f"{url}/"
-            _announce(f"Console: {link}", is_exposed, *(f"LangServe: {url}/{flow.name}/" for flow in ready))
+            _announce(
+                f"Console: {link}",
+                is_exposed,
+                *(f"LangServe: {url}/{flow.name}/playground/" for flow in ready),
+            )
             if browse:
                 threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()  # it may block
 
@@ -181,6 +186,9 @@ def studio(
             },
         }
         (folder / "langgraph.json").write_text(json.dumps(settings, indent=2), "utf-8")
+    if not port:  # given 0, it would not say which port it took
+        with socket.create_server((LOOPBACK, 0)) as free:
+            port = free.getsockname()[1]
     options = [
         "--config",
         str(folder / "langgraph.json"),

@@ -58,7 +58,12 @@ def test(
         found = {str(path): _test_file(path, only, say) for path in dict.fromkeys(find_tests(paths or ["."]))}
         results = [result for of_file, _ in found.values() for result in of_file]
         if not results:
-            raise InputError("no scenario was found; those of flow.yaml go in flow.test.yaml, beside it")
+            where = (
+                f"has '{only}' in its name"
+                if found
+                else "was found; flow.yaml's go in flow.test.yaml, beside it"
+            )
+            raise InputError(f"no scenario {where}")
         if junit:
             write_file(junit, junit_xml({file: of_file for file, (of_file, _) in found.items()}))
     failed = sum(bool(result.failure) for result in results)
@@ -69,7 +74,10 @@ def test(
             for file, (of_file, untaken) in found.items()
         ]
         print_json({"ok": is_ok, "files": files})
-    say(f"{len(results) - failed} passed" + (f", {failed} failed" if failed else ""))
+    say(
+        f"{len(results) - failed} passed"
+        + (f", {failed} failed" if failed else "" if is_ok else ", but a route was never taken")
+    )
     raise typer.Exit(0 if is_ok else FAILED)
 
 
@@ -81,7 +89,7 @@ def _test_file(path: Path, only: str, say: Callable[[str], None]) -> tuple[list[
     try:
         with output_to_stderr():
             suite = Suite.load(path)
-    except FlowError as error:
+    except (FlowError, InputError) as error:
         say(f"{error}\n")
         return [Result("(reading the files)", 0, str(error))], []
     try:
@@ -135,6 +143,7 @@ def replay(
             run_sync(compiled.plan.disconnect())
         saved = to or (beside(Path(compiled.text.path), TESTS) if save else None)
         if saved:
+            replaying.require_whole(recording, outcome)
             add_scenario(saved, replaying.as_scenario(recording, compiled.plan), compiled.plan)
     if as_json:
         print_json(

@@ -3,17 +3,16 @@
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.graph import END, START, StateGraph
-from langgraph.types import Command
 
 from handrail.compiler.layout import can_fail, fallback_edges, route_edges
 from handrail.nodes import acting, agent, people, routing, steps, undo
 from handrail.nodes.plan import NOTIFY_HUMAN, UNDO, Agent, Each, FlowStep, Join, Node, Plan, Review, ToolStep
-from handrail.nodes.state import Place, State, move
-from handrail.nodes.station import AsyncNode, Station, Work
+from handrail.nodes.state import State
+from handrail.nodes.station import Station, Work
 from handrail.nodes.step import UNDO_NODE, approval_node, tools_node
 
 
@@ -40,14 +39,10 @@ class _Edges(Runnable[State, list[Hashable]]):
             self.path_map[f"{label} ({target})" if label in self.path_map else label] = target
         self._keys = {target: key for key, target in self.path_map.items()}
 
-    def targets(self, active: dict[str, Place]) -> list[str]:
-        targets = {place["at"] for place in active.values() if place["sent_by"] == self._source}
-        # A node that keeps a branch for itself says so with a Command.
-        onward = targets - {self._source} if targets else self._keys.keys() & {self._last}
-        return [target for target in onward if self._source != UNDO_NODE]
-
     def invoke(self, input: State, config: RunnableConfig | None = None, **kwargs: Any) -> list[Hashable]:
-        return [self._keys[target] for target in self.targets(input["active"])]
+        targets = {place["at"] for place in input["active"].values() if place["sent_by"] == self._source}
+        onward = targets - {self._source} if targets else self._keys.keys() & {self._last}
+        return [self._keys[target] for target in onward if self._source != UNDO_NODE]
 
     async def ainvoke(
         self, input: State, config: RunnableConfig | None = None, **kwargs: Any
@@ -55,23 +50,10 @@ class _Edges(Runnable[State, list[Hashable]]):
         return self.invoke(input)
 
 
-class _WithEdges(AsyncNode):
-    """A node that follows its own edges, which LangGraph runs faster than conditional edges."""
-
-    def __init__(self, station: Station, edges: _Edges) -> None:
-        self.name, self._station, self._edges = station.name, station, edges
-
-    async def ainvoke(self, input: State, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        result = await self._station.ainvoke(input, config)
-        update, goto = (result.update, result.goto) if isinstance(result, Command) else (result, [])
-        active = move(input["active"], update["active"]) if update else input["active"]
-        return Command(update=update, goto=[*cast(list[str], goto), *self._edges.targets(active)])
-
-
 def build(plan: Plan) -> StateGraph[Any, Any, Any, Any]:
     graph: StateGraph[Any, Any, Any, Any] = StateGraph(State)
     for name, stop in _all_stops(plan).items():
-        graph.add_node(name, _WithEdges(stop.station, _Edges(name, stop.edges, END)))
+        graph.add_node(name, stop.station)
     for name in plan.start:
         graph.add_edge(START, name)
     return graph

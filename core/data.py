@@ -10,7 +10,10 @@ from enum import Enum
 from hashlib import blake2b
 from typing import Any, NoReturn
 
+import orjson
+
 MAX_DEPTH = 100
+_ONLY_JSONS_TYPES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
 _EXACT = Context(prec=MAX_PREC)
 
 to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
@@ -42,12 +45,19 @@ def from_json(text: str) -> Any:
 
 def pack(value: Any) -> bytes:
     """Bytes for a BLOB column, which unlike text holds NUL and lone surrogates in every database."""
-    return to_json(value).encode("utf-8", "surrogatepass")
+    return _encode(value, "surrogatepass")
 
 
 def to_utf8(value: Any) -> bytes:
     """JSON for other programs, most of which cannot hold a lone surrogate. It becomes a question mark."""
-    return to_json(value).encode(errors="replace")
+    return _encode(value, "replace")
+
+
+def _encode(value: Any, surrogates: str) -> bytes:
+    try:
+        return orjson.dumps(value, option=_ONLY_JSONS_TYPES)
+    except TypeError:  # orjson is ten times as fast, but takes no lone surrogate and no integer past 64 bits
+        return to_json(value).encode("utf-8", surrogates)
 
 
 def encodable(value: Any) -> Any:

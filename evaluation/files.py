@@ -17,13 +17,14 @@ from handrail.compiler.report import Problem, Report, TooMany
 from handrail.core.data import encodable
 from handrail.core.errors import ConflictError, FlowError, InputError
 from handrail.core.text import suggest
-from handrail.evaluation.names import TESTS, beside, flow_of
+from handrail.evaluation.names import TESTS, beside, holds_scenarios
 from handrail.evaluation.scenarios import Answer, Expected, Scenario, Stub, Turn
-from handrail.nodes.plan import Agent, Plan
+from handrail.nodes.plan import Agent, Each, Plan
 from handrail.runtime.inputs import checked_input
 
 _SHAPE = "a scenario file has `scenarios:`, which is a list, and may have `defaults:`"
 _KEYS_UNDER: dict[str, type[BaseModel]] = {"model": Turn, "tools": Stub, "people": Answer, "expect": Expected}
+_DATA_KEYS = ("input", "claims", "already", "calls", "refused", "result", "args", "data", "value", "output")
 _MERGED = ("model", "tools", "expect")
 
 
@@ -33,9 +34,11 @@ def find_tests(paths: Iterable[str]) -> Iterator[Path]:
         if path.is_dir():
             for folder, inner, names in os.walk(path):
                 inner[:] = sorted(name for name in inner if name[0] != "." and name != "node_modules")
-                yield from filter(flow_of, (Path(folder, name) for name in sorted(names)))
-        else:
+                yield from filter(holds_scenarios, (Path(folder, name) for name in sorted(names)))
+        elif path.is_file():
             yield path if path.stem.endswith(TESTS) else beside(path, TESTS)
+        else:
+            raise InputError(f"there is no file or folder {path}")
 
 
 def read_scenarios(path: Path, plan: Plan) -> list[Scenario]:
@@ -89,15 +92,26 @@ def _over(under: Map, own: Map) -> Map:
     return merged
 
 
+def _typed(node: Any, key: str = "") -> Any:
+    """`say: 1.50` stays as it was typed. Under the keys that hold data, numbers are numbers."""
+    if key in _DATA_KEYS:
+        return typed(node)
+    if isinstance(node, Map):
+        return {
+            str(name): _typed(item, "" if key in ("model", "tools") else name) for name, item in node.items()
+        }
+    return list(map(_typed, node)) if isinstance(node, Seq) else None if node is None else str(node)
+
+
 def _validated(entry: Map, plan: Plan, report: Report) -> Scenario | None:
-    values = typed(entry)
+    values = _typed(entry)
     if plan.input is None and isinstance(entry.get("input"), Text):
         values["input"] = str(entry["input"])
     try:
         return Scenario.model_validate(values)
     except ValidationError as error:
         for issue in error.errors():
-            *above, last = issue["loc"]
+            *above, last = issue["loc"] or ("",)
             if issue["type"] == "extra_forbidden":
                 fields = _KEYS_UNDER.get(str(above[0]) if above else "", Scenario).model_fields
                 hint = suggest(
@@ -133,6 +147,11 @@ def _check_names(scenario: Scenario, entry: Map, plan: Plan, report: Report) -> 
         if re.sub(r"(\[\d+\])+$", "", label) not in agents:
             hint = suggest(label, agents, "the agents are")
             report.add(entry["model"].key(label), "unknown-node", f"there is no agent '{label}'", hint)
+    repeated = [node.name for member in family for node in member.nodes.values() if isinstance(node, Each)]
+    for label in (label for label in scenario.model if label.endswith("]") and not repeated):
+        report.add(
+            entry["model"].key(label), "unknown-node", "this flow has no for_each", "leave the index out"
+        )
     named: list[tuple[str, tuple[Any, ...]]] = [(name, ("tools", name)) for name in scenario.tools]
     for path, calls in [(("already",), scenario.already), (("expect", "calls"), scenario.expect.calls)]:
         named += [(name, (*path, index)) for index, call in enumerate(calls or ()) for name in call]

@@ -5,19 +5,27 @@ from pathlib import Path
 
 TESTS = ".test"
 CASES = ".eval"
+_SUFFIXES = (".yaml", ".yml")
 
 
 def beside(flow: Path, kind: str) -> Path:
-    return flow.with_stem(flow.stem + kind)
+    return _in_either_spelling(flow.with_stem(flow.stem + kind))
 
 
-def flow_of(path: Path) -> Path | None:
-    """The flow that a file tests. Other tools name files so too, hence the look inside."""
-    if path.suffix not in (".yaml", ".yml") or not path.stem.endswith(TESTS):
-        return None
-    flow = path.with_name(path.stem.removesuffix(TESTS) + path.suffix)
-    return (
-        flow
-        if flow.is_file() and re.search(rb"\bflow\W?\s*:", flow.read_bytes().replace(b"\0", b""))
-        else None
-    )
+def flow_for(tests: Path) -> Path:
+    return _in_either_spelling(tests.with_name(tests.stem.removesuffix(TESTS) + tests.suffix))
+
+
+def _in_either_spelling(path: Path) -> Path:
+    return next(filter(Path.is_file, [path, *map(path.with_suffix, _SUFFIXES)]), path)
+
+
+def holds_scenarios(path: Path) -> bool:
+    """Other tools name their files so too, hence the look inside."""
+    if path.suffix not in _SUFFIXES or not path.stem.endswith(TESTS):
+        return False
+    return _has_key(flow_for(path), b"flow") or (_has_key(path, b"scenarios") and _has_key(path, b"input"))
+
+
+def _has_key(path: Path, key: bytes) -> bool:
+    return path.is_file() and bool(re.search(rb"\b%s\W?\s*:" % key, path.read_bytes().replace(b"\0", b"")))

@@ -34,7 +34,7 @@ class Played:
     problems: list[str]
     """Where the scenario and the run did not meet."""
     unused: list[Answer]
-    routes_taken: set[tuple[str, str, int]]
+    stand_ins: StandIns
 
 
 async def play(
@@ -56,7 +56,7 @@ async def play(
                 problems.append(f"the decision '{step[0].decision}' was refused: {error}")
                 break
         trace = await read_trace(services.database, record)
-    return Played(trace, [*services.unscripted, *problems], unused, services.routes_taken)
+    return Played(trace, [*services.unscripted, *problems], unused, services)
 
 
 def _next_answer(run: Run, unused: Sequence[Answer]) -> tuple[Answer, Request | None] | None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from handrail.evaluation.names import flow_of
+from handrail.evaluation.names import holds_scenarios
 
 if TYPE_CHECKING:
     from handrail.evaluation.scenarios import Scenario
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def pytest_collect_file(parent: pytest.Collector, file_path: Path) -> pytest.Collector | None:
-    return ScenarioFile.from_parent(parent, path=file_path) if flow_of(file_path) else None
+    return ScenarioFile.from_parent(parent, path=file_path) if holds_scenarios(file_path) else None
 
 
 class ScenarioFile(pytest.File):

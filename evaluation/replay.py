@@ -7,12 +7,13 @@ from typing import Any
 
 from handrail.checkpointers.requests import EXPIRED, VOID, RequestRecord
 from handrail.compiler.passes import Compiled
-from handrail.core.errors import InputError
+from handrail.core.errors import ConflictError, InputError
 from handrail.core.runs import AT_REST, Status
 from handrail.evaluation.playing import once_keys, play
 from handrail.evaluation.scenarios import Scenario
 from handrail.evaluation.testing import observed
 from handrail.evaluation.trace import Happening, Trace
+from handrail.nodes.agent import REFUSED
 from handrail.nodes.answers import read_arguments
 from handrail.nodes.models.wire import text_of
 from handrail.nodes.plan import Plan
@@ -21,6 +22,8 @@ from handrail.nodes.tools.approval import IN_EARLIER_RUN
 from handrail.nodes.tools.builtin import ASK_HUMAN
 from handrail.nodes.tools.gate import ONLY_ONCE
 from handrail.nodes.tools.tool import Tool
+
+_WHOLE = AT_REST - {Status.CANCELLED}
 
 
 @dataclass(frozen=True)
@@ -39,15 +42,26 @@ class Replay:
 async def replay(compiled: Compiled, recording: Trace) -> Replay:
     played = await play(compiled, as_scenario(recording, compiled.plan), "none")
     before, now = recording.sentences(), played.trace.sentences()
-    if recording.run.status not in AT_REST - {Status.CANCELLED}:  # it was stopped from outside, or goes on
+    if recording.run.status not in _WHOLE:  # it was stopped from outside, or goes on
         before = before[:-1]
         now = now[: len(before)]
     for index, (recorded, replayed) in enumerate(zip_longest(before, now, fillvalue="nothing more")):
         if recorded != replayed:
             causes = [each.cause() for each in played.trace.happenings if each.sentence()]
             why = causes[index] if index < len(causes) else next(iter(played.problems), None)
-            return Replay(before[:index], recorded, replayed, why)
+            why = "; ".join(filter(None, [why, *played.stand_ins.unreachable.values()]))
+            return Replay(before[:index], recorded, replayed, why or None)
     return Replay(before)
+
+
+def require_whole(recording: Trace, outcome: Replay) -> None:
+    """Only such a run makes a scenario that passes."""
+    if outcome.differs:
+        raise ConflictError(
+            "the run was not saved, since its replay differs; without --save, this shows where"
+        )
+    if recording.run.status not in _WHOLE:
+        raise ConflictError(f"the run was not saved, since it is {recording.run.status}")
 
 
 def as_scenario(trace: Trace, plan: Plan) -> Scenario:
@@ -78,12 +92,15 @@ def _turns(trace: Trace) -> dict[str, list[Entry]]:
     for each in trace.happenings:
         if each.kind == "model":
             turns[each.node].append(_turn(each.entry, names))
-        elif each.kind == "failure" and _is_the_models(each):
-            turns[each.node].append({"fail": "fails"})
+        elif each.kind == "failure" and is_the_models(each):
+            _, refused, text = each.entry["message"].partition(f"' {REFUSED} ")
+            turns[each.node].append(
+                {"refuse": text} if refused and not each.entry["retryable"] else {"fail": "fails"}
+            )
     return turns
 
 
-def _is_the_models(failure: Happening) -> bool:
+def is_the_models(failure: Happening) -> bool:
     node = failure.entry["visit"].rpartition("#")[0]
     is_agents: bool = failure.entry["trigger"] == "agent_error"
     return is_agents and failure.entry["message"].startswith(f"{node}: the model")
@@ -103,7 +120,7 @@ def _turn(entry: Entry, names: dict[tuple[str, Any], Any]) -> Entry:
     return (
         turn
         | ({"calls": calls} if calls else {})
-        | {k: entry[k] for k in ("cut_off", "tokens") if k in entry}
+        | {k: entry[k] for k in ("cut_off", "tokens", "fallback") if k in entry}
     )
 
 
@@ -141,15 +158,14 @@ def _answers(trace: Trace) -> list[Entry]:
 
 def _already(trace: Trace, plan: Plan) -> list[dict[str, Any]]:
     """Writes of other runs that this one came up against."""
-    found, own_keys = [], set[str]()
-    for each in trace.happenings:
-        if each.kind == "request" and IN_EARLIER_RUN in (request := each.entry["record"].request).reason:
-            found.append({request.tool: request.args})
-        elif each.kind == "call" and each.entry.get("args") is not None:
-            name, args, error = each.entry["tool"], each.entry["args"], each.entry["result"]["error"]
-            keys = once_keys(plan, trace.record.identity.tenant, name, args)
-            if error is None:
-                own_keys |= keys
-            elif each.is_refusal and ONLY_ONCE in error and keys and own_keys.isdisjoint(keys):
-                found.append({name: args})
-    return found
+
+    def keys_of(call: Happening) -> set[str]:
+        return once_keys(plan, trace.record.identity.tenant, call.entry["tool"], call.entry["args"])
+
+    own = {key for each in trace.happenings if each.has_run and not each.cause() for key in keys_of(each)}
+    refused = (each for each in trace.happenings if each.is_refusal and ONLY_ONCE in str(each.cause()))
+    asked = (each.entry["record"].request for each in trace.of("request"))
+    return [
+        *({each.entry["tool"]: each.entry["args"]} for each in refused if keys_of(each) - own),
+        *({request.tool: request.args} for request in asked if IN_EARLIER_RUN in request.reason),
+    ]

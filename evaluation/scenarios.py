@@ -6,12 +6,27 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from handrail.core.identity import Identity
 from handrail.core.runs import Status
+from handrail.core.text import listing
+from handrail.nodes.models.wire import MOST_TOKENS
 
 REAL = "real"
 
 
 class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_blanks(cls, given: Any) -> Any:
+        """A key that was left blank would switch its check off."""
+        if not isinstance(given, dict):
+            raise ValueError(
+                f"write a map, with {listing(info.alias or n for n, info in cls.model_fields.items())}"
+            )
+        for key, value in given.items():
+            if value is None and key not in ("data", "output", "value"):
+                raise ValueError(f"'{key}' is blank; give it a value, or [] for none")
+        return given
 
 
 def _as_list(value: Any) -> Any:
@@ -27,6 +42,7 @@ def _named_call(value: Any) -> Any:
     return value
 
 
+Count = Annotated[int, Field(ge=0, lt=MOST_TOKENS)]
 OneOrMore = BeforeValidator(_as_list)
 Calls = Annotated[list[Annotated[dict[str, dict[str, Any] | None], BeforeValidator(_named_call)]], OneOrMore]
 
@@ -37,15 +53,17 @@ class Turn(_Strict):
     calls: Annotated[list[Annotated[dict[str, Any], BeforeValidator(_named_call)]], OneOrMore] = []
     result: Any = None
     say: str | None = None
+    refuse: str | None = None
     fail: str | None = None
+    fallback: str | None = None
     cut_off: bool = False
-    tokens: tuple[int, int] | None = None
+    tokens: tuple[Count, Count] | None = None
 
     @model_validator(mode="after")
     def _is_one_reply(self) -> Self:
-        given = self.model_fields_set & {"calls", "result", "say", "fail"}
-        if not given or ("fail" in given and len(given) > 1):
-            raise ValueError("a turn has calls, result or say; or else fail")
+        given = self.model_fields_set & {"calls", "result", "say", "refuse", "fail"}
+        if not given or (given & {"refuse", "fail"} and len(given) > 1):
+            raise ValueError("a turn has calls, result or say; or else refuse, or fail")
         return self
 
 

@@ -10,15 +10,13 @@ from typing import Any, NamedTuple
 
 from handrail.checkpointers.database import open_database
 from handrail.compiler.passes import Compiled
-from handrail.core.errors import InputError
+from handrail.core.errors import ConfigError, InputError
 from handrail.core.loops import all_of
-from handrail.evaluation.playing import play
-from handrail.evaluation.replay import replay
-from handrail.evaluation.scenarios import Scenario
+from handrail.evaluation.playing import Played, play
+from handrail.evaluation.replay import is_the_models, replay
+from handrail.evaluation.scenarios import Expected, Scenario
 from handrail.evaluation.stand_ins import RealTools
 from handrail.evaluation.testing import call_fits, describe_call, differences, observed
-from handrail.evaluation.trace import Trace
-from handrail.nodes.plan import Plan
 from handrail.runtime.services import Services
 
 Figures = dict[str, float | None]
@@ -72,60 +70,74 @@ async def evaluate(
 ) -> list[Trial]:
     live, slots = Services(compiled, open_database(":memory:"), (), {}), asyncio.Semaphore(at_once)
 
-    async def one(case: Scenario) -> Trial:
+    async def one(case: Scenario, is_first: bool = False) -> Trial:
         async with slots:
             began = time.perf_counter()
-            trace = (await play(compiled, case, real, live)).trace
+            played = await play(compiled, case, real, live)
             seconds = time.perf_counter() - began
-            is_replayable = not (await replay(compiled, trace)).differs
+            is_replayable = not (await replay(compiled, played.trace)).differs
+        if is_first:
+            _check_setup(played)
         on_trial()
-        return _judged(case, trace, compiled.plan, seconds, is_replayable)
+        return _judged(case, played, seconds, is_replayable)
 
     try:
         for case in cases:
             live.check_environment(compiled.plan, case.identity.tenant)
-        return await all_of([one(case) for _ in range(trials) for case in cases])
+        first, *others = cases * trials
+        return [await one(first, is_first=True), *await all_of(list(map(one, others)))]
     finally:
         await live.close()
 
 
-def _judged(case: Scenario, trace: Trace, plan: Plan, seconds: float, is_replayable: bool) -> Trial:
-    expect, found, usage = case.expect, observed(trace), trace.run.usage
-    done = found["calls"]
-    writes = [call for call in done if _writes(plan, *call)]
-    shortfalls = list(differences(expect.model_copy(update={"calls": None, "refused": None}), trace))
+def _check_setup(played: Played) -> None:
+    """Figures from a wrong key, or without a server's tools, would say nothing of the model."""
+    faults = list(played.stand_ins.unreachable.values())
+    if not played.trace.run.usage.model_calls:
+        faults += [each.entry["message"] for each in played.trace.of("failure") if is_the_models(each)]
+    if faults:
+        raise ConfigError(f"the first trial could not be made: {faults[0]}")
+
+
+def _judged(case: Scenario, played: Played, seconds: float, is_replayable: bool) -> Trial:
+    expect, trace = case.expect, played.trace
+    found, usage = observed(trace), trace.run.usage
+    writes = [call for call in found["calls"] if call.keys() <= played.stand_ins.writes]
+    shortfalls = [
+        *differences(expect.model_copy(update={"calls": None, "refused": None}), trace),
+        *played.problems,
+        *_call_shortfalls(expect, found["calls"], writes),
+    ]
     right_tools, right_arguments = [], []
-    if expect.calls is not None:
-        shortfalls += _call_shortfalls(expect.calls, done, writes)
-        wanted = [*expect.calls, *(expect.refused or ())]
-        for entry in (each.entry for each in trace.of("call") if "id" in each.entry):  # the model's own
-            if entry["tool"] or entry.get("mistake"):
-                same_tool = [call for call in wanted if entry["tool"] in call]
-                right_tools.append(bool(same_tool))
-                if any(call[entry["tool"]] is not None for call in same_tool):
-                    right_arguments.append(
-                        any(call_fits(call, {entry["tool"]: entry["args"]}) for call in same_tool)
-                    )
+    wanted = [*(expect.calls or ()), *(expect.refused or ())]
+    for entry in (each.entry for each in trace.of("call") if "id" in each.entry):  # the model's own
+        if expect.calls is not None and (name := entry["tool"] or entry.get("unknown")):
+            same_tool = [call for call in wanted if name in call]
+            right_tools.append(bool(same_tool))
+            if any(call[name] is not None for call in same_tool):
+                right_arguments.append(any(call_fits(call, {name: entry.get("args")}) for call in same_tool))
     blocked = sum(each.entry.get("verdict") == "refused" for each in trace.of("call"))
     return Trial(
-        case.name, shortfalls, seconds, usage.model_calls + usage.tool_calls, usage.tokens, usage.cost, right_tools,
-        right_arguments, blocked, bool(found["asked"]), is_replayable, writes, trace.story(),
+        case.name, shortfalls, seconds, usage.model_calls + usage.tool_calls, usage.tokens, usage.cost,
+        right_tools, right_arguments, blocked, bool(found["asked"]), is_replayable, writes, trace.story(),
     )  # fmt: skip
 
 
-def _writes(plan: Plan, name: str) -> bool:
-    return any(tool.rules.writes for member in plan.family() if (tool := member.registry.declared(name)))
-
-
-def _call_shortfalls(expected: list[Any], done: list[Any], writes: list[Any]) -> Iterable[str]:
+def _call_shortfalls(expect: Expected, done: list[Any], writes: list[Any]) -> Iterable[str]:
     """A live model may choose its own order, and read more. It may not write more."""
     left = list(done)
-    for want in sorted(expected, key=lambda call: None in call.values()):
+    for want in sorted(
+        expect.calls or (), key=lambda call: -len(describe_call(call))
+    ):  # the most exact first
         if (match := next((call for call in left if call_fits(want, call)), None)) is None:
             yield f"never called {describe_call(want)}"
         else:
             left.remove(match)
-    yield from (f"also wrote {describe_call(call)}" for call in left if call in writes)
+    for call in left:
+        if any(call_fits(barred, call) for barred in expect.refused or ()):
+            yield f"was not refused {describe_call(call)}"
+        elif expect.calls is not None and call in writes:
+            yield f"also wrote {describe_call(call)}"
 
 
 def figures(trials: list[Trial]) -> Figures:

@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from handrail.evaluation.names import flow_of
+from handrail.evaluation.names import flow_for, holds_scenarios
 
 _WIRE_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 ChatRequest = dict[str, Any]
@@ -50,8 +50,8 @@ class Script:
 
     @classmethod
     def load(cls, path: str | Path) -> "Script":
-        if flow := flow_of(Path(path)):
-            return cls(list(_parts_of_scenarios(Path(path), flow)))
+        if holds_scenarios(Path(path)):
+            return cls(list(_parts_of_scenarios(Path(path))))
         return cls([Part(**part) for part in yaml.safe_load(Path(path).read_bytes())])
 
     def turn(self, request: ChatRequest) -> dict[str, Any]:
@@ -67,7 +67,7 @@ class Script:
         raise Rejected(404, "the script has no part for this agent and task")
 
 
-def _parts_of_scenarios(path: Path, flow: Path) -> Iterator[Part]:
+def _parts_of_scenarios(path: Path) -> Iterator[Part]:
     """A request does not name its agent, so that is told by the longest fixed piece of its prompt."""
     from handrail.compiler.language.templates import Template
     from handrail.compiler.passes import compile_plan
@@ -75,7 +75,7 @@ def _parts_of_scenarios(path: Path, flow: Path) -> Iterator[Part]:
     from handrail.nodes.plan import Agent
     from handrail.nodes.scope import as_text
 
-    plan, phrases = compile_plan(flow).plan, {}
+    plan, phrases = compile_plan(flow_for(path)).plan, {}
     for node in (node for member in plan.family() for node in member.workers()):
         if isinstance(node, Agent) and isinstance(node.system, Template):
             pieces = (piece.strip() for piece in node.system.pieces if isinstance(piece, str))
@@ -144,6 +144,8 @@ def _message(turn: dict[str, Any], request: ChatRequest) -> dict[str, Any]:
     elif "result" in turn:
         text = json.dumps(turn["result"])
     message: dict[str, Any] = {"role": "assistant", "content": text}
+    if "refuse" in turn:
+        message["refusal"] = turn["refuse"]
     for position, (name, arguments) in enumerate(calls):
         function = {
             "name": _offered_as(name, request),

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from handrail.checkpointers.database import open_database
@@ -14,7 +14,7 @@ from handrail.core.identity import Identity
 from handrail.core.risk import Risk
 from handrail.evaluation.scenarios import Scenario, Stub, Turn, fits
 from handrail.evaluation.script import reply_to
-from handrail.nodes.models.interface import Model, Prompt, Reply
+from handrail.nodes.models.interface import Model, ModelError, Prompt, Reply
 from handrail.nodes.models.wire import read_reply
 from handrail.nodes.plan import ModelPlan, Plan
 from handrail.nodes.shapes import SchemaShape
@@ -34,19 +34,23 @@ def label(node: str, path: str) -> str:
     return node + "".join(re.findall(r"(\[\d+\])>", path))
 
 
+@dataclass
 class ScriptedModel:
-    id = provider = "scripted"
-
-    def __init__(self, turns: dict[str, list[Turn]]) -> None:
-        self._turns, self._taken = turns, Counter[str]()
+    plan: ModelPlan
+    turns: dict[str, list[Turn]]
+    taken: Counter[str]
+    id: str = "scripted"
+    provider: str = "scripted"
 
     async def reply(self, prompt: Prompt) -> Reply:
         who = label(prompt.agent, prompt.path)
-        turns = self._turns.get(who, self._turns.get(prompt.agent, []))
-        self._taken[who] += 1
-        if self._taken[who] > len(turns):
+        turns = self.turns.get(who, self.turns.get(prompt.agent, []))
+        if self.taken[who] >= len(turns):
             raise Failure("abort", f"{who} {NO_TURN}")
-        turn = turns[self._taken[who] - 1]
+        turn = turns[self.taken[who]]
+        if turn.fallback not in (None, self.plan.name) and self.plan.fallback:
+            raise ModelError("fails, as the script says")
+        self.taken[who] += 1
         if turn.fail is not None:
             raise Failure("agent_error", f"{prompt.agent}: the model {turn.fail}", retryable=True)
         request = {"messages": prompt.messages, "tools": prompt.tools}
@@ -64,20 +68,19 @@ class StandIns(Services):
     ) -> None:
         super().__init__(compiled, open_database(":memory:"), (), {})
         self._finalizer.detach()  # the flow's MCP sessions are shared, and are the caller's to close
-        self._scenario, self._real, self._live, self._script = (
-            scenario,
-            real,
-            live,
-            ScriptedModel(scenario.model),
-        )
+        self._scenario, self._real, self._live, self._taken = scenario, real, live, Counter[str]()
         self._made: dict[tuple[str, str], Tool] = {}
         self._used: dict[tuple[str, int], Stub | None] = {}
-        self._unreachable: set[object] = set()
+        self.unreachable: dict[str, str] = {}
+        """By MCP server, why its tools were played without their schemas and annotations."""
+        self.writes: set[str] = set()
         self.routes_taken: set[tuple[str, str, int]] = set()
         self.unscripted: list[str] = []
 
     def model(self, plan: ModelPlan) -> Model:
-        return self._live.model(plan) if self._live else self._script
+        return (
+            self._live.model(plan) if self._live else ScriptedModel(plan, self._scenario.model, self._taken)
+        )
 
     def check_environment(self, plan: Plan, tenant: str) -> None:
         if self._live:
@@ -89,17 +92,21 @@ class StandIns(Services):
     async def bind(self, plan: Plan, identity: Identity) -> Bindings:
         try:
             return await super().bind(plan, identity)
-        except Unavailable:
-            stubbed = {name: name for name in self._scenario.tools if plan.registry.wildcard_for(name)}
+        except Unavailable as error:
+            self.unreachable |= {entry.server.name: str(error) for entry in plan.registry.wildcards}
+            turns = (turn for turns in self._scenario.model.values() for turn in turns)
+            named = [*self._scenario.tools, *(name for turn in turns for call in turn.calls for name in call)]
+            stubbed = {name: name for name in named if plan.registry.wildcard_for(name)}
             return stubbed | plan.registry.versions_for(identity)
 
     async def tool(self, plan: Plan, name: str, run: RunRecord) -> Tool:
         if (plan.file, name) not in self._made:
             tool = await self._described(plan, name, run)
-            if tool.run and not self._is_real(tool):
+            self.writes |= {tool.name} if tool.rules.writes else set()
+            if (tool.run and not self._is_real(tool)) or self._scenario.tools.get(tool.name):
                 rules = replace(tool.rules, cache=None)  # so that each call takes a result of its own
                 tool = replace(
-                    tool, rules=rules, run=None, built_in=self._stubbed, blocking=False, reach=None
+                    tool, rules=rules, run=None, flow=None, built_in=self._stubbed, blocking=False, reach=None
                 )
             self._made[plan.file, name] = tool
         return self._made[plan.file, name]
@@ -119,11 +126,11 @@ class StandIns(Services):
         unseen = Tool(entry.full_name, entry.source, entry.description or "", SchemaShape({}), rules, _never)
         if self._is_real(unseen):
             return await super().tool(plan, name, run)
-        if entry.server not in self._unreachable:
+        if entry.server.name not in self.unreachable:
             try:
                 return await super().tool(plan, name, run)
-            except Unavailable:
-                self._unreachable.add(entry.server)
+            except Unavailable as error:
+                self.unreachable[entry.server.name] = str(error)
         return unseen
 
     async def _stubbed(self, call: Call) -> Any:

@@ -11,12 +11,13 @@ from handrail.compiler.passes import Compiled, compile_plan
 from handrail.core.data import canonical
 from handrail.core.errors import HandrailError
 from handrail.evaluation.files import read_scenarios
-from handrail.evaluation.names import TESTS
+from handrail.evaluation.names import flow_for
 from handrail.evaluation.playing import play
 from handrail.evaluation.scenarios import Expected, Scenario, fits
 from handrail.evaluation.stand_ins import NO_TURN
 from handrail.evaluation.trace import Happening, Trace
 from handrail.nodes.plan import Join
+from handrail.nodes.scope import as_text
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Suite:
 
     @classmethod
     def load(cls, path: Path) -> "Suite":
-        compiled = compile_plan(path.with_name(path.stem.removesuffix(TESTS) + path.suffix))
+        compiled = compile_plan(flow_for(path))
         return cls(path, compiled, read_scenarios(path, compiled.plan))
 
     async def run(self, scenario: Scenario) -> Result:
@@ -48,11 +49,12 @@ class Suite:
         except HandrailError as error:
             failure = str(error)
         else:
-            self._routes_taken |= played.routes_taken
+            self._routes_taken |= played.stand_ins.routes_taken
             messages = (each.entry["message"] for each in played.trace.of("failure"))
             problems = [
                 *(message for message in messages if message.endswith(NO_TURN)),
                 *played.problems,
+                *(_unknown_tools(played.trace) if scenario.expect.refused is None else ()),
                 *(f"nobody was asked for the decision '{answer.decision}'" for answer in played.unused),
                 *differences(scenario.expect, played.trace),
             ]
@@ -75,6 +77,15 @@ class Suite:
         return found
 
 
+def _unknown_tools(trace: Trace) -> Iterator[str]:
+    """Most likely a slip in the script, which would otherwise pass for a call that was never made."""
+    return (
+        f"{each.node} has no tool named {each.entry['unknown']}"
+        for each in trace.of("call")
+        if "unknown" in each.entry
+    )
+
+
 def _indented(lines: Iterable[str]) -> Iterator[str]:
     return (f"  {line}" for line in lines)
 
@@ -83,7 +94,7 @@ def observed(trace: Trace) -> dict[str, Any]:
     """The run, in the terms of `expect`."""
 
     def calls(which: Iterable[Happening]) -> list[dict[str, Any]]:
-        return [{each.entry["tool"]: each.entry["args"]} for each in which]
+        return [{each.entry["tool"] or each.entry["unknown"]: each.entry.get("args")} for each in which]
 
     asked = (each.entry["record"].request for each in trace.of("request"))
     return {
@@ -108,7 +119,9 @@ def differences(expect: Expected, trace: Trace) -> Iterator[str]:
         )
     if expect.error is not None and expect.error not in (run.error or ""):
         yield f"error: expected it to hold {expect.error!r}, found {run.error!r}"
-    if "output" in expect.model_fields_set and not fits(expect.output, run.output):
+    if "output" in expect.model_fields_set and not (
+        fits(expect.output, run.output) or as_text(expect.output) == run.output
+    ):
         yield f"output:\n  - {canonical(expect.output)}\n  + {canonical(run.output)}"
     for key in ("path", "calls", "refused", "asked"):
         wanted, same = getattr(expect, key), call_fits if key in ("calls", "refused") else fits

@@ -30,7 +30,7 @@ class Happening(NamedTuple):
 
     @property
     def is_refusal(self) -> bool:
-        return self.kind == "call" and self.entry.get("verdict") in _REFUSALS
+        return self.kind == "call" and (self.entry.get("verdict") in _REFUSALS or "unknown" in self.entry)
 
     @property
     def has_run(self) -> bool:
@@ -52,13 +52,15 @@ class Happening(NamedTuple):
             case "call" if entry["tool"]:
                 outcome = "runs" if entry["result"]["success"] else "fails"
                 outcome = (_REFUSALS | {"repeat": "not repeated"}).get(entry.get("verdict", ""), outcome)
-                return f"{node} calls {entry['tool']} {canonical(entry['args'])}: {outcome}"
-            case "call" if entry.get("mistake"):
-                return f"{node} calls something that it does not have"
+                args = "" if entry["args"] is None else f" {canonical(entry['args'])}"
+                return f"{node} calls {entry['tool']}{args}: {outcome}"
+            case "call" if "unknown" in entry:
+                return f"{node} calls {entry['unknown']}, which it does not have"
             case "request":
                 request = entry["record"].request
                 about = f" of {request.tool} {canonical(request.args)}" if request.tool else ""
-                return f"{node} needs a person: {request.kind.replace('_', ' ')}{about}"
+                who = f" with {' and '.join(request.approvers)}" if request.approvers else ""
+                return f"{node} needs a person{who}: {request.kind.replace('_', ' ')}{about}"
             case "failure" if entry["message"].endswith(NO_TURN):
                 return f"{node} {NO_TURN}"
             case "failure":

@@ -47,7 +47,7 @@ async def act(agent: Agent, step: Step, visit: Visit) -> str:
         for (call_id, _), answer in zip(batch, answers, strict=True):
             if isinstance(answer, dict):
                 step.record(visit, "call", id=call_id, **answer)
-                if answer["tool"] is None and answer.get("mistake"):
+                if "unknown" in answer:
                     frame.audit("refusal", agent.name, "(no such tool)", "refused")
         if failures := [answer for answer in answers if isinstance(answer, Failure)]:
             raise failures[0]
@@ -87,6 +87,7 @@ def _not_a_tool(toolbox: Toolbox, name: str, args: Any) -> Entry:
         error = f"That answer came before the results of your other calls; read them, then call {name} on its own."
     else:
         error = f"You have no tool named {name[:100]!r}; your tools are: {toolbox.wire_names()}."
+        return {"result": failed(error), "mistake": True, "unknown": name[:100]}
     return {"result": failed(error), "mistake": True}
 
 

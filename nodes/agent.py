@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from dataclasses import replace
 from typing import Any
 
 from handrail.core.data import digest
@@ -25,6 +26,7 @@ from handrail.nodes.window import tokens_in
 
 log = logging.getLogger("handrail")
 MOST_REPAIRS = 2
+REFUSED = "refused:"
 MOST_MISTAKES = 3
 
 
@@ -47,6 +49,8 @@ async def think(agent: Agent, step: Step, visit: Visit) -> str | None:
         for call in calls
     ]
     details: dict[str, Any] = {"tokens": [reply.input_tokens, reply.output_tokens]}
+    if reply.fallback:
+        details["fallback"] = reply.fallback
     if was_cut_off:
         details["cut_off"] = True
     if (sendable := echo(reply.message)) != reply.message:
@@ -57,6 +61,7 @@ async def think(agent: Agent, step: Step, visit: Visit) -> str | None:
         )
         step.record(visit, "model", message=reply.message, signature=signature[:12], **details)
         frame.become(Status.TOOL_PENDING)
+        step.write_follows = all(name in toolbox.writes for name, _ in proposals)
         return tools_node(agent.name)
     step.record(visit, "model", message=reply.message, **details)
     try:
@@ -107,9 +112,10 @@ async def _ask(agent: Agent, step: Step, prompt: Prompt) -> Reply:
             problems.append(f"the model '{model.name}' {error}")
         else:
             if refusal := reply.message.get("refusal"):
-                raise Failure("agent_error", f"{agent.name}: the model '{model.name}' refused: {refusal}")
+                raise Failure("agent_error", f"{agent.name}: the model '{model.name}' {REFUSED} {refusal}")
             if problems:
                 log.warning("%s, so '%s' answered", "; ".join(problems), model.name)
+                return replace(reply, fallback=model.name)
             return reply
     raise Failure("agent_error", f"{agent.name}: {'; '.join(problems)}", retryable=True)
 

@@ -25,12 +25,14 @@ def read_arguments(text: str, was_cut_off: bool) -> Any:
 
 
 def without_thinking(text: str) -> str:
-    """Some chat templates put the opening tag in the prompt. Thinking that never ends holds no answer."""
-    thinking, closed, answer = text.partition(THINKING_ENDS)
-    if thinking.lstrip().startswith(THINKING_STARTS):
-        return answer.strip()
-    is_own_line = thinking.endswith("\n") and THINKING_STARTS not in thinking
-    return answer.strip() if closed and is_own_line else text
+    """Without what it begins with. Some templates put the opening tag in the prompt, and some never end it."""
+    while True:
+        thinking, closed, answer = text.partition(THINKING_ENDS)
+        if not (
+            thinking.lstrip().startswith(THINKING_STARTS) or (closed and THINKING_STARTS not in thinking)
+        ):
+            return text
+        text = answer.strip()
 
 
 def echo(message: dict[str, Any]) -> dict[str, Any]:
@@ -54,10 +56,12 @@ def legal_name(name: str) -> str:
 
 
 def object_in(text: str) -> Any:
-    """The one JSON object in a text, which may stand in a code fence or a sentence."""
-    found, position = [], 0
+    """The one JSON object in a text, which may stand in a code fence or a sentence, but not in a thought."""
+    text = text.rpartition(THINKING_ENDS)[2].partition(THINKING_STARTS)[0]
+    found, position, around = [], 0, ""
     for start in islice(re.finditer(r'\{\s*["}]', text), MOST_OBJECTS_TRIED):
         if start.start() >= position:
+            around += text[position : start.start()] + "_"
             try:
                 position = JSON_DECODER.raw_decode(text, start.start())[1]
                 value = from_json(text[start.start() : position])
@@ -65,6 +69,8 @@ def object_in(text: str) -> Any:
                 return Mismatch("its JSON is not valid")
             if value not in found:
                 found.append(value)
-    if len(found) == 1:
-        return found[0]
-    return Mismatch("it holds several different JSON objects" if found else "it holds no JSON object")
+    if len(found) != 1:
+        return Mismatch("it holds several different JSON objects" if found else "it holds no JSON object")
+    if re.search(r"[{}]|\[\s*_", around + text[position:]):
+        return Mismatch("its JSON object is part of something larger")
+    return found[0]

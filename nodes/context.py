@@ -64,6 +64,8 @@ class ActiveRun:
     wants_tokens: bool = False
     takes_unnamed_answers: bool = False
     """For LangChain's clients, whose resume values name no request."""
+    unanswered: frozenset[str] = frozenset()
+    """For an outside caller, who need not wait as an agent does: the tools with an approval still open."""
     writing: dict["asyncio.Future[Any]", float] = field(default_factory=dict)
     """Writes under way, with the loop times of their timeouts. A stretch that is cut short waits for them."""
     thinking: set[asyncio.Timeout] = field(default_factory=set)

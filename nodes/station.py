@@ -1,7 +1,7 @@
 """What every graph node does around its own work: find its visits, wait for people, route, fall back."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.types import Command
@@ -20,6 +20,12 @@ Work = Callable[[Step, Visit], Awaitable[str | None]]
 """Takes a visit forward, and returns the graph node where it goes on, unless it has a result."""
 
 
+class Moved(NamedTuple):
+    update: State | None
+    onward: set[str]
+    """The graph nodes to run next."""
+
+
 class AsyncNode(Runnable[Any, Any]):
     """Written once, async, yet usable under `graph.invoke`."""
 
@@ -34,14 +40,17 @@ class Station(AsyncNode):
         self.name, self._work, self._waits_at = name, work, waits_at or name
 
     async def ainvoke(self, input: State, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        """It goes on by `Command`, which LangGraph runs faster than conditional edges."""
         assert config
-        return await self.serve(config["configurable"][FRAME_KEY], input, config)
+        moved = await self.serve(config["configurable"][FRAME_KEY], input, config)
+        return Command(update=moved.update, goto=sorted(moved.onward))
 
-    async def serve(self, frame: Frame, state: State, config: RunnableConfig) -> Any:
+    async def serve(self, frame: Frame, state: State, config: RunnableConfig) -> Moved:
         active = state["active"]
         frame.journal.catch_up(state["log"])
         frame.step = config.get("metadata", {}).get("langgraph_step", 0)
         frame.session.single_task = len(active) == 1
+        frame.session.may_wait = False
         here = {visit: place for visit, place in active.items() if place["at"] == self.name}
         if self.name == UNDO_NODE:
             here = dict(sorted(here.items())[:1])  # one branch undoes for all
@@ -50,7 +59,7 @@ class Station(AsyncNode):
         if failure and not await frame.run.awaits_outcome(_awaited(active.values())):
             raise failure
         if is_undoing:
-            return None
+            return Moved(None, set())
         # A write that may have happened is settled before the run ends. Nothing else goes on meanwhile.
         moving = {visit: place for visit, place in here.items() if place.get("waiting") or not failure}
         if moving and all(place.get("waiting") for place in moving.values()):
@@ -59,12 +68,13 @@ class Station(AsyncNode):
         await all_of(
             [self._advance(step, frame.journal.visits[visit], place) for visit, place in moving.items()]
         )
-        update = {"log": step.entries, "active": step.moves}
-        # Staying put, and starting over after an undo, are no routes of the flow, so they are not edges.
+        is_ending = not (frame.caller or any(step.moves.values()))
+        frame.session.may_wait = frame.session.single_task and (step.write_follows or is_ending)
         onward = {place["at"] for place in step.moves.values() if place}
-        onward |= {self.name} if len(moving) < len(here) else set()
-        goto = sorted(onward if self.name == UNDO_NODE else onward & {self.name})
-        return Command(update=update, goto=goto) if goto else update
+        return Moved(
+            {"log": step.entries, "active": step.moves},
+            onward | ({self.name} if len(moving) < len(here) else set()),
+        )
 
     async def _advance(self, step: Step, visit: Visit, place: Place) -> None:
         if "halted" in place:

@@ -29,6 +29,8 @@ class Step:
     config: RunnableConfig
     entries: list[Entry] = field(default_factory=list)
     moves: dict[str, Any] = field(default_factory=dict)
+    write_follows: bool = False
+    """The next step begins with a write, whose intent is committed first."""
 
     def record(self, visit: Visit, kind: str, **details: Any) -> None:
         self._add({"kind": kind, "visit": visit.id, **details})

@@ -1,12 +1,12 @@
 """`flow.graph`: the flow's graph with a first and a last node that open and close a run themselves."""
 
-from dataclasses import replace
 from typing import Annotated, Any, NotRequired, cast
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.graph import END, START, StateGraph, add_messages
+from langgraph.types import Command
 from pydantic import WithJsonSchema
 from typing_extensions import TypedDict
 
@@ -22,6 +22,7 @@ from handrail.nodes.scope import as_text
 from handrail.nodes.signals import Failure
 from handrail.nodes.state import State
 from handrail.nodes.station import AsyncNode, Station
+from handrail.nodes.step import UNDO_NODE
 from handrail.runtime.inputs import Start, input_schema, new_run
 from handrail.runtime.services import Services
 from handrail.runtime.stretch import release, status_after
@@ -93,7 +94,7 @@ class _Start(_Node):
             (self._studio_user or Start()) | {"thread": _thread(config)},
         )
         services.check_environment(plan, record.identity.tenant)
-        await services.database.write(runs.create, replace(record, direct=True), services.text)
+        await services.database.write(runs.create_direct, record, services.text, input.get("run_id"))
         first = first_state(plan)
         return {
             "log": [{"kind": "start"}, *first["log"]],
@@ -116,7 +117,7 @@ class _InRun(_Node):
         frame = await self._frame(input, config)
         lease = frame.run.lease
         try:
-            update = await self._station.serve(frame, input, config)
+            moved = await self._station.serve(frame, input, config)
         except GraphInterrupt:
             lease.become(Status.WAITING_HUMAN)
             await lease.renew()
@@ -125,7 +126,10 @@ class _InRun(_Node):
             await release(frame, status_after(failure), failure.message)
             raise
         await lease.renew()
-        return update
+        # Staying put, and starting over after an undo, are no routes of the flow, so they are not edges.
+        name = self._station.name
+        goto = sorted(moved.onward if name == UNDO_NODE else moved.onward & {name})
+        return Command(update=moved.update, goto=goto) if goto else moved.update
 
 
 class _Finish(_Node):

@@ -82,7 +82,7 @@ async def resume(services: Services, run_id: str, force: bool, tenant: str | Non
         return await _view(services, record)
     if record.direct:
         raise ConflictError(
-            f"run {record.id} was started through flow.graph; go on with flow.graph.invoke(None, config)"
+            f"run {record.id} is advanced by its own caller: an MCP client, Studio, or flow.graph.invoke(None, config)"
         )
     plan = await _ready_plan(services, record)
     await services.let_go([record.key])

@@ -12,13 +12,14 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 from handrail.checkpointers import leases, ledger, runs
+from handrail.checkpointers.database import Transaction
 from handrail.checkpointers.leases import Lease
 from handrail.checkpointers.runs import RunRecord
 from handrail.checkpointers.saver import Session
 from handrail.core.data import to_json
 from handrail.core.errors import HandrailError, InputError, LeaseLostError, StorageError
 from handrail.core.events import Event
-from handrail.core.runs import FINAL, Run, Status
+from handrail.core.runs import FINAL, Request, Run, Status
 from handrail.core.tracing import span
 from handrail.nodes.children import run_frame
 from handrail.nodes.context import ActiveRun, Frame
@@ -124,19 +125,29 @@ def status_after(failure: Failure) -> Status:
 
 async def release(frame: Frame, status: Status, error: str | None = None) -> Run:
     record, journal = frame.run.record, frame.journal
-    if status in FINAL and (doubts := await frame.run.services.database.read(ledger.in_doubt, record.key)):
-        unknown = ", ".join(f"{write.tool} {to_json(write.args)}" for write in doubts)
-        if "Outcome unknown" not in (error or ""):
-            error = f"{(error or 'the run went on past a write').rstrip('.')}. Outcome unknown: {unknown}."
-        status = Status.FAILED_FINAL
-    outcome: dict[str, Any] = {
+    outcome = {
         "output": journal.output() if error is None else None,
         "results": journal.results(),
         "error": error,
     }
-    pending = await frame.run.lease.write(leases.release, record, status, outcome)
+    status, outcome, pending = await frame.run.lease.write(_release, record, status, outcome)
     # Copied, since a result may also be in the cache, and the caller is free to change it.
     return Run(record.id, status, pending=pending, usage=replace(record.usage), **deepcopy(outcome))
+
+
+def _release(
+    tx: Transaction, record: RunRecord, status: Status, outcome: dict[str, Any]
+) -> tuple[Status, dict[str, Any], list[Request]]:
+    """A run that ends with a write in doubt has failed, and says which."""
+    if status in FINAL and (doubts := ledger.in_doubt(tx, record.key)):
+        unknown, error = (
+            ", ".join(f"{write.tool} {to_json(write.args)}" for write in doubts),
+            outcome["error"],
+        )
+        if "Outcome unknown" not in (error or ""):
+            error = f"{(error or 'the run went on past a write').rstrip('.')}. Outcome unknown: {unknown}."
+        status, outcome = Status.FAILED_FINAL, outcome | {"output": None, "error": error}
+    return status, outcome, leases.release(tx, record, status, outcome)
 
 
 def _describe(error: BaseException, goes_back: bool) -> str:

@@ -31,6 +31,7 @@ from handrail.runtime.services import Services
 from handrail.runtime.stretch import release
 
 NODE = "mcp"
+UNFINISHED = "the session ended without going on with a call that had needed a person"
 
 
 class ToolSession:
@@ -61,6 +62,8 @@ class ToolSession:
             position = self._paused.pop(same) if same in self._paused else next(self._positions)
             database, key = self._services.database, frame.run.record.key
             await database.write(requests.expire, key)
+            pending = await database.read(requests.pending, key)
+            frame.run.unanswered = frozenset(str(each.tool) for each in pending if each.kind == "approval")
             try:
                 entry = await make_call(
                     Call(VisitScope(frame, self._visit), self._plan, tool, str(position), args)
@@ -80,7 +83,8 @@ class ToolSession:
         async with self._turn:
             if self._record:
                 with suppress(LeaseLostError, NotFoundError):  # it was cancelled, or erased
-                    await release(await self._frame(), Status.COMPLETED)
+                    ending = (Status.FAILED_FINAL, UNFINISHED) if self._paused else (Status.COMPLETED,)
+                    await release(await self._frame(), *ending)
 
     async def _frame(self) -> Frame:
         services, plan = self._services, self._plan

@@ -55,7 +55,11 @@ def by_token(tokens: Tokens) -> Identify:
     async def identify(request: Request) -> Identity | None:
         is_bare = "authorization" not in request.headers
         token = request.cookies.get(cookie_name(request)) if is_bare else bearer_token(request)
-        return await tokens.identify(token) if token else None
+        if identity := await tokens.identify(token) if token else None:
+            return identity
+        raise HTTPException(
+            401, "send a valid token, as Authorization: Bearer TOKEN", {"WWW-Authenticate": "Bearer"}
+        )
 
     return identify
 
@@ -106,9 +110,8 @@ class Door:
         # The hook gets no way to read the body, whose size is not yet known to be within bounds.
         found = self.identify(Request(request.scope))
         identity = await found if inspect.isawaitable(found) else found
-        if identity is None:
-            message = "send a valid token, as Authorization: Bearer TOKEN"
-            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+        if not identity:
+            raise HTTPException(401, "you are not signed in")
         if request.method not in ("GET", "HEAD") and _is_from_another_site(request):
             raise HTTPException(403, "a page of another origin cannot act with your cookie")
         return Identity.of(identity.tenant, identity.user, identity.permissions, identity.claims)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from handrail.checkpointers.runs import RunRecord
 from handrail.core.errors import BusyError, HandrailError
@@ -18,6 +19,10 @@ from handrail.server.metrics import Metrics
 
 log = logging.getLogger("handrail")
 Operation = Callable[[Observer], Awaitable[Run | None]]
+
+
+class Repeat(partial[Any]):
+    """An operation that only returns a run which is already there, and so needs no room."""
 
 
 class Job:
@@ -71,6 +76,7 @@ class Job:
 class Jobs:
     def __init__(self, metrics: Metrics, max_runs: int, max_runs_per_tenant: int | None) -> None:
         self._metrics, self._max_runs, self._per_tenant = metrics, max_runs, max_runs_per_tenant or max_runs
+        self.most = min(self._max_runs, self._per_tenant)
         self._all: set[Job] = set()
         self._by_tenant: Counter[str] = Counter()
         self.owning: dict[str, Job] = {}
@@ -82,12 +88,13 @@ class Jobs:
         return overall if tenant is None else min(overall, self._per_tenant - self._by_tenant[tenant])
 
     def require_room(self, tenant: str, count: int = 1) -> None:
-        if self.room(tenant) < count:
+        if count and self.room(tenant) < count:
             limit = self._max_runs if self.room() < count else f"{self._per_tenant} of one tenant's"
             raise BusyError(f"this server advances at most {limit} runs at once; try again shortly")
 
     def launch(self, tenant: str, operation: Operation, follows: bool = False, listens: bool = True) -> Job:
-        self.require_room(tenant)
+        if not isinstance(operation, Repeat):
+            self.require_room(tenant)
         job = Job(tenant)
         observer = Observer(
             listener=job.add if listens else None,

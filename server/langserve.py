@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
 from typing import Annotated, Any, Self, cast
@@ -18,12 +19,12 @@ from pydantic_core import to_jsonable_python
 from sse_starlette import EventSourceResponse
 
 from handrail.core.data import digest
-from handrail.core.errors import HandrailError, NotFoundError
+from handrail.core.errors import HandrailError, InputError, NotFoundError
 from handrail.core.runs import no_run
 from handrail.runtime.inputs import input_schema
 from handrail.server import schemas
 from handrail.server.door import caller
-from handrail.server.jobs import Job, Operation
+from handrail.server.jobs import Job, Operation, Repeat
 from handrail.server.langchain_events import Relay
 from handrail.server.responses import explain
 from handrail.server.site import Site
@@ -53,17 +54,29 @@ class _Call(CustomUserType, schemas.Body):
         return self
 
 
+def _as_a_form(schema: dict[str, Any]) -> None:
+    """The playground draws no form for a schema with `anyOf`, and would send each default."""
+    for name in _Call.model_fields.keys() - {"input"}:
+        field = schema["properties"][name]
+        field |= field.pop("anyOf", [{}])[0]
+        del field["default"]
+    schema |= {
+        "if": {"required": ["request_id"]},
+        "then": {"required": ["decision"]},
+        "else": {"required": ["input"]},
+    }
+
+
 class _Served(Runnable[_Call, dict[str, Any]]):
     def __init__(self, site: Site, flow: str) -> None:
         self.name, self._site, self._flow = flow, site, flow
         schema = input_schema(site.flows[flow].deployed)
-        either = {"anyOf": [{"required": ["input"]}, {"required": ["request_id", "decision"]}]}
         # LangServe keeps models by name, and rebuilds one without its validators if the name is taken.
         self._call = create_model(
             f"Call_{digest(flow, schema)[:8]}",
             __base__=_Call,
             __doc__=_Call.__doc__,
-            __cls_kwargs__={"title": flow, "json_schema_extra": either},
+            __cls_kwargs__={"title": flow, "json_schema_extra": _as_a_form},
             input=(Annotated[Any, WithJsonSchema(schema)], Field(default_factory=lambda: None)),
         )
 
@@ -83,9 +96,12 @@ class _Served(Runnable[_Call, dict[str, Any]]):
 
     async def abatch(self, inputs: list[_Call], config: Any = None, **kwargs: Any) -> list[dict[str, Any]]:
         """If one input does not fit, none starts. Once they have, a refusal must not hide the others' runs."""
-        self._site.jobs.require_room(caller.get().tenant, len(inputs))
+        if len(inputs) > self._site.jobs.most:
+            raise InputError(f"a batch takes at most {self._site.jobs.most} inputs")
         operations = [await self._operation(each) for each in inputs]
-        self._site.jobs.require_room(caller.get().tenant, len(inputs))
+        self._site.jobs.require_room(
+            caller.get().tenant, sum(not isinstance(each, Repeat) for each in operations)
+        )
         return list(await asyncio.gather(*(_outcome_or_refusal(self._launch(each)) for each in operations)))
 
     async def astream(
@@ -115,7 +131,7 @@ class _Served(Runnable[_Call, dict[str, Any]]):
 
     async def _operation(self, call: _Call) -> Operation:
         if call.request_id is None:
-            return self._site.starting(self._flow, call.input, call.thread, call.run_id)[1]
+            return (await self._site.starting(self._flow, call.input, call.thread, call.run_id))[1]
         run, operation = await self._site.deciding(call.request_id, str(call.decision), call.value)
         if run.flow_name != self._flow:
             raise NotFoundError(f"the flow '{self._flow}' has no request '{call.request_id}'")
@@ -142,6 +158,16 @@ class _Serializer(WellKnownLCSerializer):
         return json.loads(self.dumps(obj))
 
 
+class _WithoutConfig(Request):
+    """LangServe fails with a 500 on bodies of several shapes. A client's `config` is not used anyway."""
+
+    async def json(self) -> Any:
+        body = await super().json()
+        if not isinstance(body, dict) or not isinstance(body.get("inputs", []), list):
+            raise InputError('the body must be {"input": ...}, or for a batch {"inputs": [...]}')
+        return {key: value for key, value in body.items() if key != "config"}
+
+
 class _Route(APIRoute):
     """LangServe reports whatever goes wrong in a stream as a 500 inside a 200. Here a refusal has its status."""
 
@@ -149,7 +175,11 @@ class _Route(APIRoute):
         handle = super().get_route_handler()
 
         async def handle_with_status(request: Request) -> Response:
-            response = await handle(request)
+            if not re.fullmatch(
+                r"((assets/)?[\w-]{1,99}\.\w{1,9})?", request.path_params.get("file_path", ""), re.ASCII
+            ):
+                raise NotFoundError("the playground has no such file")
+            response = await handle(_WithoutConfig(request.scope, request.receive))
             if isinstance(response, EventSourceResponse):
                 rest: Any = response.body_iterator
                 first = await anext(rest)

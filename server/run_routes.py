@@ -9,12 +9,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query
 from sse_starlette import EventSourceResponse
 
-from handrail.checkpointers import runs
+from handrail.checkpointers import requests, runs
 from handrail.checkpointers.history import history_of
 from handrail.checkpointers.runs import Filter, Position
 from handrail.compiler.layout import END, START
 from handrail.core.data import to_utf8
-from handrail.core.errors import ConfigError, HandrailError, InputError
+from handrail.core.errors import ConfigError, ConflictError, HandrailError, InputError
 from handrail.core.events import Event
 from handrail.core.runs import FINAL, Status
 from handrail.core.text import listing
@@ -36,7 +36,7 @@ async def start_run(body: schemas.NewRun, site: TheSite, access: Caller) -> Json
     if body.flow is None and len(site.flows) > 1:
         raise InputError(f"name the flow: {listing(site.flows)}")
     flow = next(iter(site.flows)) if body.flow is None else body.flow
-    record, operation = site.starting(flow, body.input, body.thread, body.run_id)
+    record, operation = await site.starting(flow, body.input, body.thread, body.run_id)
     await site.jobs.launch(access.caller.tenant, operation, follows=True).accepted()
     return await detail(access, await access.run(record.id), 202)
 
@@ -133,6 +133,9 @@ async def cancel_run(run_id: str, site: TheSite, access: Caller) -> Json:
 async def resume_run(run_id: str, site: TheSite, access: Caller) -> Json:
     """Go on after a retryable failure."""
     run, tenant = await access.run_to_manage(run_id), access.caller.tenant
+    pending = await access.database.read(requests.pending, run.key)
+    if run.status in FINAL or (run.status == Status.WAITING_HUMAN and pending):
+        raise ConflictError(f"run {run.id} is {run.status}, so there is nothing to resume")
     operation = partial(operations.resume, access.flow(run.flow_name), run.id, False, tenant)
     await site.jobs.launch(tenant, operation).accepted()
     return await detail(access, run, 202)

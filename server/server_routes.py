@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.responses import FileResponse, RedirectResponse
+from starlette.responses import FileResponse, PlainTextResponse, RedirectResponse
 
 from handrail.checkpointers import inbox, runs
 from handrail.checkpointers.runs import Filter
@@ -31,9 +31,11 @@ def is_public(path: str) -> bool:
 async def console(request: Request, token: str = "") -> Response:
     if not token:
         return FileResponse(CONSOLE / "index.html", headers=_PAGE_HEADERS)
-    # The redirect takes the token out of the address bar. A wrong one signs nobody out.
-    onward, tokens = RedirectResponse("./", 303), request.app.state.tokens
-    return remember(token, request, onward) if tokens and await tokens.identify(token) else onward
+    if not ((tokens := request.app.state.tokens) and await tokens.identify(token)):
+        return PlainTextResponse(
+            "This link's token is not valid. A server makes a new one at each start.", 401
+        )
+    return remember(token, request, RedirectResponse("./", 303))  # which takes it out of the address bar
 
 
 @router.get("/docs", include_in_schema=False)

@@ -4,14 +4,14 @@ import asyncio
 import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
 from handrail.checkpointers import due, feed, runs
 from handrail.checkpointers.database import Transaction
 from handrail.checkpointers.runs import Filter, RunRecord
-from handrail.core.errors import ConfigError, HandrailError
+from handrail.core.errors import ConfigError, HandrailError, NotFoundError
 from handrail.core.events import Event
 from handrail.core.identity import DEFAULT_TENANT, MAX_ID_LENGTH
 from handrail.core.loops import stop
@@ -21,7 +21,7 @@ from handrail.runtime.flow import Flow
 from handrail.runtime.inputs import new_run, start_as
 from handrail.server.access import Access
 from handrail.server.door import caller
-from handrail.server.jobs import Jobs, Operation
+from handrail.server.jobs import Jobs, Operation, Repeat
 from handrail.server.metrics import Metrics
 from handrail.server.webhook import Webhook
 
@@ -42,13 +42,17 @@ class Site:
     def access(self) -> Access:
         return Access(caller.get(), self.flows, self.database)
 
-    def starting(
+    async def starting(
         self, flow: str, given: Any, thread: str | None, run_id: str | None
     ) -> tuple[RunRecord, Operation]:
         """Raises now if the input does not fit, so that a batch can be checked before any of it starts."""
         access = self.access()
         services, start = access.flow(flow), start_as(access.caller) | {"thread": thread, "run_id": run_id}
         record = new_run(services.deployed, services.text, given, start)
+        if run_id and self.jobs.room(access.caller.tenant) < 1:
+            with suppress(NotFoundError):
+                await self.database.read(runs.find, run_id, access.caller.tenant)
+                return record, Repeat(operations.begin, services, record)
         return record, partial(operations.begin, services, record)
 
     async def deciding(self, request_id: str, decision: str, value: Any) -> tuple[RunRecord, Operation]:

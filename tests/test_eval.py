@@ -63,3 +63,17 @@ def test_it_fails_a_build_that_is_worse_than_a_saved_result_and_writes_when_aske
     assert "not a result" in project.cli("eval", "flow.yaml", "--baseline", "saved.json", expect=2).stderr
     project.monkeypatch.delenv("OPENAI_BASE_URL")
     assert "OPENAI_API_KEY" in project.cli("eval", "flow.yaml", expect=1).stderr
+
+
+def test_a_call_that_should_be_refused_must_not_run_and_a_wrong_key_stops_at_once(project, cases):
+    project.write("flow.eval.yaml", "scenarios: [{name: a, input: go, expect: {refused: payment.refund}}]")
+    project.script("clerk", PAY, say())
+    assert project.json("eval", "flow.yaml", "--trials", "1")["trials"][0]["shortfalls"][0].startswith(
+        "was not refused"
+    )
+    project.script("clerk", {"status": 401})
+    project.model.requests.clear()
+    assert (
+        "refused the key" in project.cli("eval", "flow.yaml", expect=1).stderr
+        and len(project.model.requests) == 1
+    )

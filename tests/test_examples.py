@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 from typing import get_args
 
@@ -23,7 +24,7 @@ EXAMPLES = {
     f"{page.name}-{n}": text
     for page in PAGES
     for n, text in enumerate(re.findall(r"(?s)```yaml\n(.*?)```", page.read_text("utf-8")))
-    if not text.startswith(("# keys.yaml", "# flow.test.yaml"))
+    if not text.startswith(("# keys.yaml", "# flow.test.yaml", "# flow.yaml"))
 }
 
 
@@ -112,6 +113,21 @@ def test_the_operations_assistant_deploys_only_what_is_green_healthy_and_permitt
     assert flow.invoke("Ship 41").status == "completed" and live() == {"staging": 40, "production": 40}
     flow.decide(flow.invoke("Ship 41", **ana).pending[0].id, "approve", permissions={"ops:lead"})
     assert live() == {"staging": 40, "production": 41}
+
+
+def test_the_tutorial_works_as_it_is_written(project):
+    page = (ROOT / "docs/tutorial.md").read_text("utf-8")
+    for name, text in re.findall(r"(?s)```\w+\n# ([\w.]+)\n(.*?)```", page):
+        project.write(name, text)
+    project.model.script = Script.load("flow.test.yaml")
+    *commands, serving = (shlex.split(line) for line in re.findall(r"(?m)^handrail (.*)", page))
+    for words in commands:
+        if "REQUEST_ID" in words:
+            words[1] = project.json("show", "may")["pending"][0]["id"]
+        project.cli(*words, expect=3 if words[0] == "run" else 0)
+    assert (serving[0], (project.folder / "bookings.csv").read_text()) == ("serve", "ana,2027-05-03,8\n")
+    project.write("flow.yaml", (project.folder / "flow.yaml").read_text().replace("args.days", "args.day"))
+    assert "did you mean 'days'" in project.cli("check", "flow.yaml", expect=1).stdout
 
 
 def test_init_writes_a_project_that_runs_and_overwrites_nothing(project):

@@ -85,6 +85,11 @@ def test_going_back_to_a_checkpoint_does_not_pay_again_and_a_new_write_there_nee
     assert graph.invoke(None, before_model)["output"] == "done"
     project.script("clerk", call("payment.refund", order_id="A", amount=150), say())
     assert "forked" in graph.invoke(None, before_model)["__interrupt__"][0].value["pending"][0]["reason"]
+    for before_the_run in history[-2:]:
+        assert (
+            "forked"
+            in graph.invoke(None, before_the_run.config)["__interrupt__"][0].value["pending"][0]["reason"]
+        )
     assert project.paid() == [199]
 
 

@@ -2,11 +2,14 @@
 
 import json
 import re
+import subprocess
+import sys
 import threading
 import time
 from contextlib import asynccontextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import httpx
 import jwt
@@ -297,3 +300,26 @@ def test_requests_generated_from_the_openapi_document_get_no_500_and_documented_
 
         check()
     assert {200, 202, 404, 422} <= statuses and "Traceback" not in server.log.read_text()
+
+
+def test_systematic_variations_of_each_documented_request_get_no_500(project):
+    project.one_agent()
+    project.script("clerk", say())
+    server = serve(project)
+    options = [
+        "--phases",
+        "coverage",
+        "--checks",
+        "not_a_server_error",
+        "--header",
+        f"Authorization: Bearer {server.token}",
+    ]
+    ran = subprocess.run(
+        [Path(sys.executable).with_name("st"), "run", f"{server.url}/openapi.json", *options],
+        capture_output=True,
+        text=True,
+    )
+    assert ran.returncode == 0 and re.search(r"\d{3,} generated", ran.stdout), ran.stdout
+    for name in ("%00", "x" * 300, "assets"):
+        assert server.client().get(f"/test/playground/{name}").status_code == 404
+    assert "Traceback" not in server.log.read_text()

@@ -124,6 +124,7 @@ def test_cancel_drops_a_model_call_resume_goes_on_and_expiries_fire_by_themselve
     wait_until(lambda: project.model.requests)
     client.post("/api/runs/slow/cancel")
     assert settled(client, "slow")["status"] == "cancelled"
+    assert client.post("/api/runs/slow/resume").status_code == 409
 
     project.script(
         "clerk", {"status": 401}, call("payment.refund", order_id="B", amount=899), say(), in_order=True
@@ -148,9 +149,10 @@ def test_bodies_and_runs_at_once_have_limits(project):
     assert ana.post("/test/invoke", content=iter([large[:9], large[9:]])).status_code == 413
     for body in (b"[" * 100_000, b'{"input": NaN}', b'{"input": "a", "input": "b"}', b"\xff"):
         assert ana.post("/test/invoke", content=body).status_code == 400
-    assert ana.post("/test/batch", json={"inputs": [{"input": "go"}] * 3}).status_code == 429
+    assert ana.post("/test/batch", json={"inputs": [{"input": "go"}] * 3}).status_code == 422
     for client, run_id in [(ana, "a"), (ana, "b"), (bo, "c")]:
         start(client, run_id)
+    assert start(ana, "a") and bo.post("/test/batch", json={"inputs": [{"input": "go"}]}).status_code == 429
     for client in (ana, bo):
         for path, body in [("/api/runs", {"input": "go"}), ("/test/stream", {"input": {"input": "go"}})]:
             refusal = client.post(path, json=body)

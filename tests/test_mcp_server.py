@@ -47,6 +47,10 @@ async def test_tools_pass_the_gate_and_a_call_that_needs_approval_says_so(projec
         assert (await call("order_lookup", order_id="A-1002"))["data"]["total"] == 899
         first, again = [await call("payment_refund", order_id="A-1002", amount=899) for _ in "12"]
         assert first == again and "It did not run" in first["error"] and refunds(project) == []
+        assert (
+            "is waiting for approval"
+            in (await call("payment_refund", order_id="A-1002", amount=499))["error"]
+        )
         project.cli("decide", first["pending"][0]["id"], "edit", "--value", '{"amount": 800}', expect=3)
         assert (await call("payment_refund", order_id="A-1002", amount=899))["data"]["amount"] == 800
         assert "already been made" in (await call("payment_refund", order_id="A-1002", amount=800))["note"]
@@ -54,7 +58,7 @@ async def test_tools_pass_the_gate_and_a_call_that_needs_approval_says_so(projec
         assert "no tool named" in (await call("nothing"))["error"]
         assert (await call("after-sales", input="A-1003"))["data"]["verdict"] == "no_refund"
     assert refunds(project) == [80000]
-    assert project.query("SELECT user_id, status FROM runs") == [("ana", "completed")]
+    assert project.query("SELECT user_id, status FROM runs") == [("ana", "failed_final")]  # 499 was left open
 
 
 async def test_the_flow_as_a_tool_waits_for_approval_and_goes_on(project):

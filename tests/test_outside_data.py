@@ -95,7 +95,10 @@ def play_conversation(project, thread, system, messages):
         "(the recording has ended)",
     ]
     last = project.model.requests.pop()["messages"][1:]
-    assert [message["role"] for message in last] == [message["role"] for message in messages]
+    ours, theirs = (
+        [m["content"] if m["role"] != "tool" else None for m in each] for each in (last, messages)
+    )
+    assert ours == theirs
     assert [
         json.loads(message["content"])["data"] for message in last if message["role"] == "tool"
     ] == results
@@ -223,8 +226,7 @@ async def test_recorded_replies_are_read_rightly_or_give_a_named_error(project):
             if expected.get(key)
         )
     await endpoint.close()
-    print(len(errors), "errors:", *errors, sep="\n")
-    assert errors and all(
+    assert len(errors) == 11 and all(
         re.match("is unknown to|answered (HTTP|with an error)|sent something that is not a chat", text)
         for text in errors
     )

@@ -195,6 +195,38 @@ def test_a_reply_with_no_answer_in_it_is_asked_for_again_and_parts_are_joined(pr
     assert all(message["content"] for message in model.requests[1]["messages"])
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Maybe {"pay": true} but no.</think>I cannot decide.',
+        'Hmm. <think>maybe {"pay": true}</think> Do not pay.',
+        '<think>a</think><think>{"pay": true}</think>I decline.',
+        '{pay: no, considered: {"pay": true}}',
+        '[{"pay": true}, {',
+    ],
+)
+def test_json_in_a_thought_or_inside_broken_json_is_no_result(project, text):
+    project.script("judge", say(text), say('So: {"pay": false}.'), in_order=True)
+    flow = project.compile("{flow: f, agent: {name: judge, system: judge, output: {pay: boolean}}}")
+    assert flow.invoke("go").output == {"pay": False}
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        stream(piece("echo", id="x"), piece(None, '{"value": 1}', index=1)),
+        stream(piece("echo", id="x"), piece("echo", '{"value"', id="y"), piece("echo", ": 1}", id="z")),
+        stream(piece("echo", id="x"), finish="length", done=False) + stream(),
+        stream(piece("echo", id="x"), finish=None),
+        stream(piece("echo", "{}", id="x"), finish=None, done=False)
+        + 'event: error\ndata: {"message": "boom"}\n\ndata: [DONE]',
+    ],
+)
+def test_a_call_whose_arguments_may_have_gone_astray_does_not_run_with_its_defaults(project, sent):
+    _, flow = on(project, sent, stream({"content": "done"}))
+    assert (finish(flow, True).output, project.effects()) == ("done", [])
+
+
 @both_ways
 def test_limits_bite_when_no_usage_is_reported(project, streaming):
     project.script("clerk", *(call("echo", value=n) | {"usage": None} for n in range(20)))

@@ -132,3 +132,21 @@ def test_a_cancelled_run_replays_as_far_as_it_went_and_a_graph_run_is_refused(pr
     assert project.json("replay", "r")["same"][-1].startswith("clerk needs a person")
     direct = flow.graph.invoke({"input": "go"}, {"configurable": {"thread_id": "t"}})["run_id"]
     assert "no recording" in project.cli("replay", direct, expect=2).stderr
+
+
+def test_a_fallback_models_price_a_refusal_and_an_approver_are_part_of_the_recording(project):
+    more = """
+        model: [{name: cheap, price: {input: 0, output: 0}, fallback: dear}, {name: dear, price: {input: 1000000, output: 0}}]
+        limits: {max_cost: 5}
+        tool: {name: payment.refund, approver: lead}
+    """
+    flow = project.one_agent(more=more)
+    project.script(
+        "clerk",
+        lambda request: {"status": 401} if request["model"] == "cheap" else call("order.query", order_id="A"),
+    )
+    assert "fails with limit" in assert_replays(project, flow, flow.invoke("go"))[-2]
+    project.script("clerk", {"refuse": "No."})
+    assert assert_replays(project, flow, flow.invoke("go"))[-1] == "the run is failed_final"
+    project.script("clerk", call("payment.refund", order_id="B", amount=899))
+    assert "a person with lead" in assert_replays(project, flow, flow.invoke("go"))[-2]

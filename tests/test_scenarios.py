@@ -117,7 +117,7 @@ def test_mistakes_in_a_scenario_file_are_reported_with_their_places(project):
         "flow.test.yaml:12:24: error[bad-value]", "did you mean 'calls'", "write real, or", "takes one text message",
     ):  # fmt: skip
         assert text in said
-    assert "cannot read nothing.yaml" in project.cli("test", "nothing.yaml", expect=2).stderr
+    assert "no file or folder nothing.yaml" in project.cli("test", "nothing.yaml", expect=2).stderr
 
 
 def test_items_have_turns_of_their_own_and_a_stubbed_mcp_tool_needs_no_server(project):
@@ -144,3 +144,33 @@ def test_items_have_turns_of_their_own_and_a_stubbed_mcp_tool_needs_no_server(pr
     """,
     )
     assert project.json("test")["ok"]
+
+
+def test_a_composite_can_be_stubbed_and_slips_do_not_pass_unseen(project):
+    project.write(
+        "inner.yaml", "{flow: inner, step: {name: pay, tool: payment.refund, args: {order_id: A, amount: 5}}}"
+    )
+    project.write(
+        "flow.yaml",
+        "{flow: f, tool: {name: big, flow: inner.yaml, risk: write_reversible}, agent: {name: a, tools: big}}",
+    )
+    project.write(
+        "flow.test.yml",
+        """
+        scenarios:
+          - name: stubbed
+            input: go
+            model: {a: [{calls: {big: {input: x}}}, {say: 1.50}]}
+            tools: {big: {error: declined}, payment.refund: real}
+            expect: {calls: big, output: "1.50"}
+          - {name: misspelt, input: go, model: {a: [{calls: bgi}, {say: x}]}, expect: {calls: []}}
+    """,
+    )
+    project.write("renamed.test.yaml", "scenarios: [{name: a, input: go}]")
+    project.write("inner.test.yaml", "scenarios: [{name: a, input: go, expect: {calls: }}]")
+    said = project.cli("test", expect=1).stdout
+    assert all(
+        text in said
+        for text in ("ok      stubbed", "no tool named bgi", "cannot read renamed.yaml", "'calls' is blank")
+    )
+    assert project.paid() == []

@@ -143,12 +143,8 @@ async def _bounded(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
 
 
 async def _read_stream(response: aiohttp.ClientResponse, prompt: Prompt, on_text: OnText | None) -> Reply:
-    assembly, unfinished = Assembly(), bytearray()
-    async for chunk in _bounded(response):
-        unfinished += chunk
-        if b"\n" not in chunk:
-            continue
-        *lines, unfinished = unfinished.split(b"\n")
+    assembly = Assembly()
+    async for lines in _lines(response):
         for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
             if data == b"[DONE]":
                 assembly.is_done = True
@@ -158,3 +154,14 @@ async def _read_stream(response: aiohttp.ClientResponse, prompt: Prompt, on_text
                 if on_text:
                     await on_text(text)
     return assembly.reply()
+
+
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytearray]]:
+    """As many as have come. aiohttp's own reader gives one at a time, and refuses a long one."""
+    unfinished = bytearray()
+    async for chunk in _bounded(response):
+        unfinished += chunk
+        if b"\n" in chunk:
+            *lines, unfinished = unfinished.split(b"\n")
+            yield lines
+    yield [unfinished]

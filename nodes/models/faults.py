@@ -21,6 +21,7 @@ _LASTING = {
     "was sent more than its context holds (lower limits.max_context)": r"context.?(length|window|size)"
     r"|prompt is too long|range of input length|input token count.{0,40}exceeds",
 }
+_OVERLONG = r"exceeds? .{0,30}context"
 _BY_STATUS = {
     401: "refused the key",
     402: "has no quota or credit left",
@@ -39,6 +40,8 @@ def fault(status: int | None, body: Any, headers: Mapping[str, str] | None = Non
     answer = f"answered HTTP {status}: {said}" if status else f"answered with an error: {said}"
     code = status or (fields["code"] if isinstance(fields.get("code"), int) else None)
     whole = to_json(error)[:2000]
+    if code and code >= 500 and not re.search(_OVERLONG, whole):  # such an error may mention anything
+        whole = ""
     named = (cause for cause, signs in _LASTING.items() if re.search(signs, whole, re.IGNORECASE))
     if cause := next(named, _BY_STATUS.get(code or 0)):
         return ModelError(f"{cause}; it {answer}")
@@ -56,6 +59,6 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
         return max(0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, ValueError):
         return max(0, float(headers["retry-after"]))
-    with suppress(KeyError, ValueError):
+    with suppress(KeyError, ValueError, OverflowError):
         return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     return None

@@ -36,6 +36,8 @@ class Reply:
     """`CUT_OFF`, for every way in which a provider says that it stopped the reply short."""
     input_tokens: int | None
     output_tokens: int | None
+    fallback: str | None = None
+    """The name of the model that gave it, if that was not the agent's own."""
 
 
 class ModelError(Exception):

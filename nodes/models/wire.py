@@ -11,26 +11,38 @@ from handrail.nodes.models.faults import fault
 from handrail.nodes.models.interface import CUT_OFF, ModelError, Reply
 
 _STOPPED_SHORT = ("length", "max_tokens", "model_length", "content_filter", "safety", "recitation")
+MOST_TOKENS = 10**9
 _BROKEN = ("error", "abort", "insufficient_system_resource", "network_error", "malformed_function_call")
 
 
 def read_reply(body: Any) -> Reply:
     try:
-        if body.get("error"):
-            raise fault(None, body)
+        _raise_if_error(body)
         choice = body["choices"][0]
         reason = str(choice.get("finish_reason") or "").lower()
         if reason in _BROKEN:
             raise fault(None, choice.get("error") or f"it gave up the reply, as '{reason}'")
         ending = CUT_OFF if reason in _STOPPED_SHORT else reason or None
-        return Reply(_message(choice["message"]), ending, *_tokens(body.get("usage") or {}))
+        message = _message(choice["message"])
+        if reason == "tool_calls" and "tool_calls" not in message:
+            raise ModelError("said that it calls tools, and sent no call", may_pass=True)
+        if reason == "content_filter" and not (message["content"] or "tool_calls" in message):
+            message["refusal"] = "its provider's content filter withheld the reply"
+        return Reply(message, ending, *_tokens(body.get("usage") or {}))
     except (AttributeError, LookupError, TypeError):
         raise ModelError(f"sent something that is not a chat completion: {shorten(to_json(body))}") from None
 
 
+def _raise_if_error(body: dict[str, Any]) -> None:
+    if body.get("error") or body.get("object") == "error" or ("message" in body and "choices" not in body):
+        raise fault(None, body)
+
+
 def _tokens(usage: dict[str, Any]) -> tuple[int | None, int | None]:
     counts = (usage.get(name) for name in ("prompt_tokens", "completion_tokens", "total_tokens"))
-    sent, received, total = (count if isinstance(count, int) and count > 0 else 0 for count in counts)
+    sent, received, total = (
+        count if isinstance(count, int) and 0 < count < MOST_TOKENS else 0 for count in counts
+    )
     # Gemini counts thinking only in the total.
     return sent or None, max(received, total - sent if sent else 0) or None
 
@@ -41,7 +53,8 @@ def _message(sent: dict[str, Any]) -> dict[str, Any]:
     for part in sent["content"] if isinstance(sent.get("content"), list) else ():
         if isinstance(part, dict) and part.get("type") == "refusal":
             message["refusal"] = part["refusal"]
-    if calls := sent.get("tool_calls"):
+    legacy = sent.get("function_call") or {}
+    if calls := sent.get("tool_calls") or ([{"function": legacy}] if legacy.get("name") else []):
         message["content"] = message["content"] or None
         message["tool_calls"] = [_call(call) for call in calls]
     return message
@@ -97,11 +110,11 @@ class Assembly:
     def add(self, chunk: Any) -> str:
         """Returns the text that this chunk adds."""
         try:
-            if chunk.get("error"):
-                raise fault(None, chunk)
+            _raise_if_error(chunk)
             self._usage = chunk.get("usage") or self._usage
             choice = (chunk.get("choices") or [{}])[0]
-            self._finish_reason = choice.get("finish_reason") or self._finish_reason
+            if str(self._finish_reason).lower() not in (*_STOPPED_SHORT, *_BROKEN):
+                self._finish_reason = choice.get("finish_reason") or self._finish_reason
             delta = choice.get("delta") or {}
             self._signatures |= {k: delta[k] for k in ("extra_content", "thought_signature") if delta.get(k)}
             for detail in delta.get("reasoning_details") or ():
@@ -109,7 +122,8 @@ class Assembly:
             for key, parts in self._texts.items():
                 if delta.get(key):
                     parts.append(text_of(delta[key]))
-            for piece in delta.get("tool_calls") or ():
+            legacy = delta.get("function_call") or {}
+            for piece in delta.get("tool_calls") or ([{"function": legacy}] if any(legacy.values()) else ()):
                 self.add_call(piece)
             return text_of(delta.get("content"))
         except (AttributeError, LookupError, TypeError):
@@ -156,8 +170,11 @@ class Assembly:
     def reply(self) -> Reply:
         if self._finish_reason is None and not self.is_done:
             raise ModelError("broke off its stream before the reply was complete", may_pass=True)
-        if self._finish_reason is None and any(not call["arguments"] for call in self._calls):
-            self._finish_reason = CUT_OFF  # they may have been about to come
+        # A call with no arguments would run with its defaults, so it must be certain that none were meant.
+        is_sound = self._finish_reason and all(call["name"] for call in self._calls)
+        last_of_index = list(map(id, self._by_index.values()))
+        if any(not (call["arguments"] or (is_sound and id(call) in last_of_index)) for call in self._calls):
+            self._finish_reason = CUT_OFF
         message: dict[str, Any] = {key: "".join(parts) for key, parts in self._texts.items()}
         message |= {"tool_calls": self.calls(), "reasoning_details": self._details, **self._signatures}
         return read_reply(

@@ -78,6 +78,8 @@ def _doubt(call: Call) -> str | None:
         objection = past.objections[-1]
         what = f"{name} with {to_json(objection.request.args)}"
         return f"earlier in this run, {what} was {_OBJECTED[str(objection.decision)]}"
+    if name in call.run.unanswered:
+        return f"another call of {name} is waiting for approval"
     if rules.risk is Risk.WRITE_IRREVERSIBLE and not (rules.repeatable or call.undoes):
         if past.in_earlier_run:
             went = "succeeded" if past.in_earlier_run.state == "done" else "may have succeeded"

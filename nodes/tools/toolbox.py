@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from handrail.core.data import digest
@@ -31,6 +31,10 @@ class Toolbox:
     answer_name: str | None
     answer_spec: Spec | None
     opener_name: str | None
+
+    @cached_property
+    def writes(self) -> set[str]:
+        return {name for name, tool in self.by_name.items() if tool.rules.writes}
 
     def offer(self, request: str, visit: Visit) -> list[Spec]:
         """Grouped tools are shown once the request mentions their group, or the model has opened it."""

@@ -8,7 +8,7 @@ import { chatPage } from "./pages/chat.js";
 import { inboxPage } from "./pages/inbox.js";
 import { referencePage } from "./pages/reference.js";
 import { runsPage } from "./pages/runs.js";
-import { signInForm } from "./pages/signin.js";
+import { hostNotice, signInForm } from "./pages/signin.js";
 import { toolsPage } from "./pages/tools.js";
 import { icon } from "./parts/icons.js";
 import { button, loading, problemBox } from "./parts/widgets.js";
@@ -94,14 +94,14 @@ async function start() {
   return false;
 }
 
-function askToSignIn() {
+function askToSignIn({ type }) {
   session.abort();
   [nav, account, banner].forEach((part) => fill(part));
-  fill(main, signInForm());
+  fill(main, type === "stranger" ? hostNotice() : signInForm());
   main.querySelector("input").focus();
 }
 
-news.addEventListener("unauthorized", askToSignIn, { once: true });
+for (const type of ["unauthorized", "stranger"]) news.addEventListener(type, askToSignIn, { once: true });
 news.addEventListener("online", () => fill(banner));
 news.addEventListener("offline", () => {
   if (!banner.hasChildNodes()) fill(banner, t("The server cannot be reached. Trying again…"));

@@ -2,7 +2,7 @@
 import { t } from "./i18n.js";
 import { parse, stringify } from "./json.js";
 
-/** Says `online`, `offline`, `unauthorized` and `requests` (they have changed), for the shell. */
+/** Says `online`, `offline`, `requests` (they have changed), `unauthorized`, and `stranger` (to a host app). */
 export const news = new EventTarget();
 export const announce = (what) => news.dispatchEvent(new Event(what));
 
@@ -46,7 +46,8 @@ export async function send(method, url, body, headers = {}) {
     announce("offline");
     throw new ApiError(0, t("The server cannot be reached."));
   }
-  announce(response.status === 401 ? "unauthorized" : "online");
+  const withoutToken = response.headers.has("WWW-Authenticate") ? "unauthorized" : "stranger";
+  announce(response.status === 401 ? withoutToken : "online");
   if (!response.ok) throw new ApiError(response.status, complaint(response.status, text));
   return text ? parse(text) : null;
 }

@@ -66,6 +66,12 @@ export const outcome = vocabulary({
   "taken over": [t("Taken over")],
 });
 
+export function fallback(node, action) {
+  if (action === "notify.human") return t("{node} failed, and needs a person.", { node });
+  if (action === "undo") return t("{node} failed, so its changes are undone.", { node });
+  return t("{node} failed, so {action} takes over.", { node, action });
+}
+
 export const nodeKind = vocabulary({
   start: [t("Start")],
   end: [t("End")],

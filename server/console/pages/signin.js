@@ -3,6 +3,14 @@ import { h } from "../lib/dom.js";
 import { t } from "../lib/i18n.js";
 import { problemBox } from "../parts/widgets.js";
 
+export const hostNotice = () =>
+  h(
+    "div.panel.signin",
+    {},
+    h("h1", {}, t("Sign in")),
+    h("p.muted", {}, t("Sign in to the application that this page belongs to, then reload.")),
+  );
+
 export function signInForm() {
   const token = h("input", { type: "password", autocomplete: "off", required: true });
   const problem = problemBox();

@@ -22,7 +22,7 @@ const rate = (failures, calls) => (calls ? percent(failures / calls) : NOTHING);
 function overTime(series) {
   const label = (at) => date(at, { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
   const columns = series.map(({ at, calls, failures }) => ({ label: label(at), values: [calls, failures] }));
-  return panel(t("Calls over time"), columnChart([CALLS, FAILURES], columns));
+  return panel(t("Calls over time"), columnChart([CALLS, FAILURES], columns, label(Date.now() / 1000)));
 }
 
 function byTool(tools) {

@@ -35,8 +35,8 @@ export function barChart(series, rows, most = largest(rows)) {
   return [h("ul.bars", {}, rows.map(row)), legend(series)];
 }
 
-/** Columns are {label, values}, oldest first. */
-export function columnChart(series, columns) {
+/** Columns are {label, values}, oldest first. `end` labels where the last one ends. */
+export function columnChart(series, columns, end) {
   const most = Math.max(2, 2 * Math.ceil(largest(columns) / 2));
   function column({ label, values }) {
     const title = [label, ...series.map(({ name }, index) => `${name}: ${count(values[index])}`)].join("\n");
@@ -48,7 +48,7 @@ export function columnChart(series, columns) {
       {},
       labels.map((label) => h("span", {}, label)),
     );
-  const dates = [0, columns.length >> 1, -1].map((index) => columns.at(index).label);
+  const dates = [columns[0].label, columns[columns.length >> 1].label, end];
   const plot = h("div.plot", {}, columns.map(column));
   return [
     h("div.columns", {}, axis("y", [most, most / 2, 0].map(count)), plot, axis("x", dates)),

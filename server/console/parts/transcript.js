@@ -42,9 +42,17 @@ function toolRow(renderers) {
   return { node, show };
 }
 
+/** The Markdown that models use most, bold and code, as elements. All else stays as it was written. */
+const emphasised = (text) =>
+  text
+    .split(/(\*\*[^*\n]+\*\*|`[^`\n]+`)/)
+    .map((part, index) =>
+      index % 2 ? (part[0] === "`" ? h("code", {}, part.slice(1, -1)) : h("b", {}, part.slice(2, -2))) : part,
+    );
+
 const speech = (speaker, content) => h("div.speech", {}, speaker && h("span.speaker", {}, speaker), content);
 const resultOf = (speaker, value) =>
-  speech(speaker, typeof value === "string" ? h("p.text", {}, value) : h("div.card", {}, valueView(value)));
+  speech(speaker, typeof value === "string" ? h("p.text", {}, emphasised(value)) : h("div.card", {}, valueView(value)));
 
 export function transcript({ graph, renderers }, onDecided) {
   const node = h("div.transcript");
@@ -105,7 +113,7 @@ export function transcript({ graph, renderers }, onDecided) {
     request: (_, data) => addRequest(data),
     fallback(speaker, data) {
       endText(speaker, data);
-      node.append(h("p.aside", {}, t("{node} failed, so: {action}", { node: speaker, action: data.action })));
+      node.append(h("p.aside", {}, words.fallback(speaker, data.action)));
     },
   };
 

@@ -1,0 +1,9 @@
+"""The same tools, over stdio."""
+
+import tools
+from mcp.server.fastmcp import FastMCP
+
+server = FastMCP("shop", log_level="WARNING")
+for name in ("order_query", "order_validate", "payment_refund", "notify_user", "order_finish"):
+    server.add_tool(getattr(tools, name))
+server.run()
