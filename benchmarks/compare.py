@@ -41,6 +41,7 @@ ROWS = [
     Row({"cpu": "CPU ms, PostgreSQL, 20 at once"}, Job("ours", 300, 20, database="postgresql:")),
     Row({"wall": "Wall ms, sync invoke, one at a time"}, Job("ours", 150, way="sync")),
     Row({"cpu": "CPU ms, streaming, 20 at once"}, Job("ours", 300, 20, way="stream")),
+    Row({"cpu": "CPU ms, with a callback handler, 20 at once"}, Job("ours", 200, 20, callbacks=True)),
     Row({"cpu": "Server's CPU ms, LangServe, 20 at once"}, Job("ours", 300, 20, way="langserve")),
     Row(
         {"cpu": "CPU ms, 200 steps of 1 kB"},

@@ -29,12 +29,18 @@ class Job:
     flow: str = "flow.yaml"
     mcp: str = ""
     """The tools are on a stdio server: with the adapter's `default` use, or a `kept` session."""
+    callbacks: bool = False
     database: str = ""
     """A SQLite file, or a PostgreSQL URL."""
 
     @property
     def text(self) -> dict[str, Any]:
         return yaml.safe_load((REFERENCE / self.flow).read_bytes())
+
+    def config(self) -> dict[str, Any]:
+        from langchain_core.callbacks import UsageMetadataCallbackHandler
+
+        return {"callbacks": [UsageMetadataCallbackHandler()]} if self.callbacks else {}
 
     def agents(self, offered: dict[str, Any] | None = None) -> list[tuple[str, str, list[Any]]]:
         """Each one's name, prompt and tools."""

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from handrail.checkpointers.database import Transaction
 from handrail.core.errors import StorageError
+from handrail.core.loops import may_block
 
 T = TypeVar("T")
 
@@ -38,6 +39,7 @@ class BatchingDatabase(ABC):
 
     engine_errors: tuple[type[Exception], ...]
     threads: int
+    is_local = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -105,6 +107,10 @@ class BatchingDatabase(ABC):
             with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
                 loop.call_soon_threadsafe(deliver)
 
+        if self.is_local and may_block(loop):  # two thread switches would cost more than the commit
+            self._commit([job for job, _ in batch])
+            deliver()
+            return
         try:
             self._threads.submit(commit)
         except RuntimeError:  # the interpreter is exiting and starts no more threads

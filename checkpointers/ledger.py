@@ -178,10 +178,10 @@ def begin_again(tx: Transaction, write: Write) -> bool:
     return bool(updated.rowcount)
 
 
-def finish(tx: Transaction, write: Write, result: dict[str, Any]) -> None:
-    """Needs no lease: what a write did is worth recording whoever owns the run by now."""
+def finish(tx: Transaction, write: Write, result: dict[str, Any]) -> int | None:
+    """Needs no lease: what a write did is worth recording whoever owns the run by now. Returns their epoch."""
     place, success = [write.run_key, write.slot], int(result["success"])
-    runs.lock(tx, write.run_key)
+    epoch = runs.locked_epoch(tx, write.run_key)
     # Any attempt's success settles the write. An earlier attempt's failure says nothing of a later one.
     recorded = tx.execute(
         """UPDATE ledger SET state = ?, result = ?, ended_at = ? WHERE run_key = ? AND slot = ?
@@ -189,7 +189,7 @@ def finish(tx: Transaction, write: Write, result: dict[str, Any]) -> None:
         ["done" if success else "failed", pack(result), time.time(), *place, success, write.attempt],
     ).fetchall()
     if not recorded:
-        return
+        return epoch
     latest = replace(write, attempt=recorded[0][0])
     if requests.void(tx, write.run_key, latest.attempt_slot, "the tool has reported its result"):
         due.wake(tx, write.run_key)
@@ -197,6 +197,7 @@ def finish(tx: Transaction, write: Write, result: dict[str, Any]) -> None:
         business_keys.free(tx, write.once_keys, *place)
     if success and write.undoes:
         _mark_undone(tx, write.run_key, write.undoes)
+    return epoch
 
 
 def _has_standing_parts(tx: Transaction, write: Write) -> bool:

@@ -180,8 +180,13 @@ def cancel(tx: Transaction, run_id: str, tenant: str | None, by: str) -> Run:
 
 def lock(tx: Transaction, key: str) -> str:
     """Keep other transactions off the run until this one ends. Taken before any of its other rows."""
-    tx.execute("UPDATE runs SET epoch = epoch WHERE key = ?", [key])
+    locked_epoch(tx, key)
     return key
+
+
+def locked_epoch(tx: Transaction, key: str) -> int | None:
+    rows = tx.execute("UPDATE runs SET epoch = epoch WHERE key = ? RETURNING epoch", [key]).fetchall()
+    return rows[0][0] if rows else None
 
 
 def get(tx: Transaction, key: str) -> RunRecord:

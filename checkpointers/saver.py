@@ -1,5 +1,6 @@
 """LangGraph's checkpointer interface over our tables."""
 
+import inspect
 import threading
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -206,6 +207,10 @@ class SqlSaver(BaseCheckpointSaver[int]):
 
     def _decode(self, encoding: str, body: bytes) -> Any:
         return from_plain(body) if encoding == PLAIN else self.serde.loads_typed((encoding, body))
+
+
+# LangGraph inspects this at the start of every run.
+SqlSaver.aput_writes.__signature__ = inspect.signature(SqlSaver.aput_writes)  # type: ignore[attr-defined]
 
 
 def _as_plain(value: Any) -> tuple[str, bytes]:

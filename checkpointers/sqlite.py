@@ -19,6 +19,7 @@ _SETTINGS = ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "secu
 class SqliteDatabase(BatchingDatabase):
     engine_errors = (sqlite3.Error, OSError)
     threads = 1
+    is_local = True
 
     def __init__(self, path: Path | None, create: bool = True) -> None:
         self._path, self._create = path, create

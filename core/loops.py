@@ -7,13 +7,14 @@ import os
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 SHUTDOWN_SECONDS = 10
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process id: threads do not survive a fork
+_runs_at_work: set[object] = set()
 _starting = threading.RLock()  # a finaliser may ask for the loop at any moment
 
 
@@ -45,6 +46,21 @@ async def stop(tasks: Iterable["asyncio.Task[Any]"], patience: float | None = SH
     """Cancel tasks and give them time to clean up."""
     if cancelled := [task for task in tasks if task.cancel()]:
         await asyncio.wait(cancelled, timeout=patience)
+
+
+@contextmanager
+def at_work() -> Iterator[None]:
+    """Around each run that is being advanced."""
+    _runs_at_work.add(mark := object())
+    try:
+        yield
+    finally:
+        _runs_at_work.remove(mark)
+
+
+def may_block(loop: asyncio.AbstractEventLoop) -> bool:
+    """Whether it is the sync API's own loop, and has no second run to get on with."""
+    return len(_runs_at_work) <= 1 and loop is _loops.get(os.getpid())
 
 
 def detach(work: Coroutine[Any, Any, T]) -> "Future[T]":

@@ -7,6 +7,7 @@ from handrail.core.loops import all_of
 from handrail.core.runs import Status
 from handrail.core.tracing import span
 from handrail.nodes import budget
+from handrail.nodes.agent import think
 from handrail.nodes.answers import read_arguments
 from handrail.nodes.journal import Visit
 from handrail.nodes.plan import Agent
@@ -25,7 +26,7 @@ Proposal = tuple[str, Call | Entry]
 """The provider's id, and the call, or else the ready answer to something that is not one."""
 
 
-async def act(agent: Agent, step: Step, visit: Visit) -> str:
+async def act(agent: Agent, step: Step, visit: Visit) -> str | None:
     frame, repeats = step.frame, step.frame.plan.limits.max_repeats
     step.announce(visit)
     proposals = _unanswered(await toolbox_for(agent, frame, visit), step, visit)
@@ -54,6 +55,8 @@ async def act(agent: Agent, step: Step, visit: Visit) -> str:
         if waiting := [id_ for answer in answers if isinstance(answer, Pause) for id_ in answer.request_ids]:
             raise Pause(*waiting, *await _ask_ahead(proposals, done))
     frame.become(Status.OBSERVING)
+    if step.may_take_two and all(_writes(call) for _, call in proposals):
+        return await think(agent, step, visit)  # the ledger has these results, so they need no checkpoint
     return agent.name
 
 

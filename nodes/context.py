@@ -62,6 +62,8 @@ class ActiveRun:
     lease: Lease
     listener: Callable[[Event], None] | None = None
     wants_tokens: bool = False
+    is_lost: bool = False
+    """It has turned out to be cancelled or taken over."""
     takes_unnamed_answers: bool = False
     """For LangChain's clients, whose resume values name no request."""
     unanswered: frozenset[str] = frozenset()

@@ -8,6 +8,7 @@ from langchain_core.runnables import RunnableConfig
 from handrail.checkpointers import requests
 from handrail.nodes.context import Frame
 from handrail.nodes.journal import Visit, arrival
+from handrail.nodes.models.interface import has_callbacks
 from handrail.nodes.state import Entry, Place
 
 UNDO_NODE = "flow.undo"
@@ -31,6 +32,12 @@ class Step:
     moves: dict[str, Any] = field(default_factory=dict)
     write_follows: bool = False
     """The next step begins with a write, whose intent is committed first."""
+
+    @property
+    def may_take_two(self) -> bool:
+        """Whether it may do the next node's work too: it is alone, and nobody is shown the graph's steps."""
+        run = self.frame.run
+        return len(self.active) == 1 and not (run.record.direct or run.is_lost or has_callbacks(self.config))
 
     def record(self, visit: Visit, kind: str, **details: Any) -> None:
         self._add({"kind": kind, "visit": visit.id, **details})

@@ -19,6 +19,7 @@ from handrail.checkpointers.saver import Session
 from handrail.core.data import to_json
 from handrail.core.errors import HandrailError, InputError, LeaseLostError, StorageError
 from handrail.core.events import Event
+from handrail.core.loops import at_work
 from handrail.core.runs import FINAL, Request, Run, Status
 from handrail.core.tracing import span
 from handrail.nodes.children import run_frame
@@ -68,7 +69,7 @@ async def advance(services: Services, plan: Plan, record: RunRecord, observer: O
     assert owner
     services.owners[record.key] = owner
     try:
-        with span("invoke_workflow", plan.name) as attributes:
+        with at_work(), span("invoke_workflow", plan.name) as attributes:
             attributes |= {"handrail.run.id": record.id, "gen_ai.conversation.id": record.thread}
             outcome = None
             while outcome is None:

@@ -24,7 +24,7 @@ async def opened(job: Job):
     async with compiled(job) as graph:
 
         async def run() -> str:
-            arguments = {"messages": [("user", REQUEST)]}, new_thread()
+            arguments = {"messages": [("user", REQUEST)]}, new_thread() | job.config()
             if job.way == "sync":
                 return graph.invoke(*arguments, durability="sync")["messages"][-1].content
             if job.way == "stream":

@@ -19,7 +19,11 @@ async def opened(job: Job):
             async def run() -> str:
                 if job.way == "stream":
                     return [event async for event in flow.astream(REQUEST)][-1].run.output
-                return (flow.invoke(REQUEST) if job.way == "sync" else await flow.ainvoke(REQUEST)).output
+                return (
+                    flow.invoke(REQUEST)
+                    if job.way == "sync"
+                    else await flow.ainvoke(REQUEST, config=job.config())
+                ).output
 
             yield run
 

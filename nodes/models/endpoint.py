@@ -17,7 +17,7 @@ from handrail.core.data import digest, to_utf8
 from handrail.core.loops import Kept
 from handrail.core.retrying import with_retries
 from handrail.nodes.models.faults import fault
-from handrail.nodes.models.interface import ModelError, Prompt, Reply
+from handrail.nodes.models.interface import ModelError, Prompt, Reply, has_callbacks
 from handrail.nodes.models.reasoning import for_provider, mark
 from handrail.nodes.models.settings import address_of
 from handrail.nodes.models.wire import Assembly, read_reply
@@ -57,7 +57,7 @@ class Endpoint:
             yield session
 
     async def reply(self, prompt: Prompt) -> Reply:
-        if not getattr(prompt.config.get("callbacks"), "handlers", None):
+        if not has_callbacks(prompt.config):
             return await self.send(prompt)
         # In a thread, since the import takes seconds.
         self._traced = self._traced or await asyncio.to_thread(_traced, self)

@@ -8,6 +8,10 @@ from langchain_core.runnables import RunnableConfig
 CUT_OFF = "length"
 
 
+def has_callbacks(config: RunnableConfig) -> bool:
+    return bool(getattr(config.get("callbacks"), "handlers", None))
+
+
 class Tokens(Protocol):
     """Where a reply's text goes as it arrives."""
 

@@ -91,7 +91,8 @@ async def _write_and_record(call: Call, intent: Write, in_doubt: bool) -> dict[s
         services.cache.clear(tenant)
     if in_doubt and not result["success"]:
         raise Crashed(f"an earlier attempt gave no answer, and a later one failed with: {result['error']}")
-    await asyncio.shield(services.database.write(ledger.finish, intent, result))
+    epoch = await asyncio.shield(services.database.write(ledger.finish, intent, result))
+    call.run.is_lost |= epoch != call.run.record.epoch
     return result
 
 
