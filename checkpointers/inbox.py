@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from handrail.checkpointers import requests, runs
 from handrail.checkpointers.database import Transaction
+from handrail.checkpointers.listing import Filter, Position
 from handrail.checkpointers.requests import RequestRecord
-from handrail.checkpointers.runs import Filter, Position, RunRecord
+from handrail.checkpointers.runs import RunRecord
 
 SOONEST_RETRY = 15
 LATEST_RETRY = 600

@@ -1,5 +1,7 @@
 """PostgreSQL, for many machines. Handrail's tables are in a schema of their own."""
 
+import itertools
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -35,7 +37,8 @@ def in_dialect(sql: str) -> bytes:
         sql = (
             sql.replace(" BLOB", " BYTEA").replace(" TEXT", ' TEXT COLLATE "C"').replace(" WITHOUT ROWID", "")
         )
-    return sql.replace("?", "%s").encode()
+    numbers = itertools.count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()
 
 
 class _Transaction:
@@ -43,7 +46,7 @@ class _Transaction:
         self._connection = connection
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Rows:
-        return self._connection.execute(in_dialect(sql), parameters or None)
+        return psycopg.RawCursor(self._connection).execute(in_dialect(sql), parameters or None)
 
 
 def _may_pass(error: BaseException) -> bool:

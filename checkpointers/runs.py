@@ -1,9 +1,9 @@
 """The rows of runs, threads and the flow texts that they started with."""
 
-import math
 import os
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -189,61 +189,27 @@ def locked_epoch(tx: Transaction, key: str) -> int | None:
     return rows[0][0] if rows else None
 
 
+def select(tx: Transaction, where: str, parameters: Sequence[Any]) -> list[RunRecord]:
+    return [_record(row) for row in tx.execute(f"{_SELECT} WHERE {where}", parameters).fetchall()]
+
+
 def get(tx: Transaction, key: str) -> RunRecord:
-    row = tx.execute(f"{_SELECT} WHERE key = ?", [key]).fetchone()
-    if row is None:
-        raise NotFoundError("there is no such run")
-    return _record(row)
+    for run in select(tx, "key = ?", [key]):
+        return run
+    raise NotFoundError("there is no such run")
 
 
 def find(tx: Transaction, run_id: str, tenant: str | None) -> RunRecord:
     """Without a tenant this is the operator's view, across all tenants."""
     if tenant is None:
-        rows = tx.execute(f"{_SELECT} WHERE id = ? LIMIT 2", [run_id]).fetchall()
+        found = select(tx, "id = ? LIMIT 2", [run_id])
     else:
-        rows = tx.execute(
-            f"{_SELECT} WHERE id = ? AND tenant = ?", [run_id, checked_id("tenant", tenant)]
-        ).fetchall()
-    if not rows:
+        found = select(tx, "id = ? AND tenant = ?", [run_id, checked_id("tenant", tenant)])
+    if not found:
         raise NotFoundError(f"there is no run '{run_id}'")
-    if len(rows) > 1:
+    if len(found) > 1:
         raise ConflictError(f"several tenants have a run '{run_id}'; name the tenant")
-    return _record(rows[0])
-
-
-Position = tuple[float, str]
-"""Where a page ended: the time and the key of its last row."""
-
-
-@dataclass(frozen=True)
-class Filter:
-    tenant: str | None = None
-    user_id: str | None = None
-    flow_names: tuple[str, ...] = ()
-    thread: str | None = None
-    status: str | None = None
-    since: float = 0
-    ends_thread: bool = False
-    """Only the latest run of each thread."""
-
-    def sql(self) -> tuple[str, list[Any]]:
-        equal = {"tenant": self.tenant, "user_id": self.user_id, "thread": self.thread, "status": self.status}
-        given = {name: checked_id(name, str(value)) for name, value in equal.items() if value is not None}
-        tests = [*(f"runs.{name} = ?" for name in given), "runs.created_at >= ?"]
-        if self.flow_names:
-            tests.append(f"flow_name IN ({', '.join('?' * len(self.flow_names))})")
-        if self.ends_thread:
-            tests.append("key = (SELECT latest_run FROM threads WHERE tenant = runs.tenant AND id = thread)")
-        names = [checked_id("flow", name) for name in self.flow_names]
-        return " AND ".join(tests), [*given.values(), self.since, *names]
-
-
-def latest(tx: Transaction, which: Filter, limit: int, before: Position | None = None) -> list[RunRecord]:
-    where, parameters = which.sql()
-    at, key = before or (math.inf, "")
-    query = f"""{_SELECT} WHERE {where} AND created_at <= ? AND (created_at < ? OR key < ?)
-        ORDER BY created_at DESC, key DESC LIMIT ?"""
-    return [_record(row) for row in tx.execute(query, [*parameters, at, at, key, limit]).fetchall()]
+    return found[0]
 
 
 def earlier_in_thread(tx: Transaction, run: RunRecord) -> list[str]:

@@ -214,7 +214,7 @@ SqlSaver.aput_writes.__signature__ = inspect.signature(SqlSaver.aput_writes)  # 
 
 
 def _as_plain(value: Any) -> tuple[str, bytes]:
-    packer = zlib.compressobj(1, wbits=_WINDOW_BITS, memLevel=4, zdict=_PHRASES)
+    packer = zlib.compressobj(6, wbits=_WINDOW_BITS, memLevel=4, zdict=_PHRASES)
     return PLAIN, packer.compress(pack(value)) + packer.flush()
 
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from handrail.checkpointers.database import Transaction
-from handrail.checkpointers.runs import Filter
+from handrail.checkpointers.listing import Filter
 
 
 def per_flow(tx: Transaction, which: Filter) -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ from handrail.checkpointers import runs as run_rows
 from handrail.checkpointers import statistics
 from handrail.checkpointers.database import Transaction
 from handrail.checkpointers.history import history_of
-from handrail.checkpointers.runs import Filter
+from handrail.checkpointers.listing import Filter, latest
 from handrail.cli.options import AsJson, Db, FlowName, RunId, Since, Tenant, User, database_at
 from handrail.cli.reporting import print_json
 from handrail.core.durations import time_ago
@@ -79,7 +79,7 @@ def runs(
     """List runs, newest first."""
     with database_at(db, as_json) as database:
         which = Filter(tenant, user, (flow,) if flow else (), thread, status, time_ago(since))
-        found = [_summary(record) for record in database.read_now(run_rows.latest, which, limit)]
+        found = [_summary(record) for record in database.read_now(latest, which, limit)]
     if as_json:
         print_json({"runs": found})
     else:

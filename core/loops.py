@@ -5,15 +5,20 @@ import atexit
 import contextvars
 import os
 import threading
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 SHUTDOWN_SECONDS = 10
+MOST_IDLE_THREADS = 16
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process id: threads do not survive a fork
+_idle_threads: defaultdict[int, list["SimpleQueue[Callable[[], None]]"]] = defaultdict(list)  # likewise
 _runs_at_work: set[object] = set()
 _starting = threading.RLock()  # a finaliser may ask for the loop at any moment
 
@@ -107,7 +112,7 @@ def iterate_sync(items: AsyncGenerator[T, None]) -> Iterator[T]:
 
 
 async def in_thread(work: Callable[[], T]) -> T:
-    """A thread per call: calls that hang would fill a pool, and would keep the process from exiting."""
+    """Not on an executor: calls that hang would fill it, and would keep the process from exiting."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -119,8 +124,21 @@ async def in_thread(work: Callable[[], T]) -> T:
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+    try:
+        jobs = _idle_threads[os.getpid()].pop()
+    except IndexError:
+        jobs = SimpleQueue()
+        threading.Thread(target=_work_through, args=[jobs], daemon=True).start()
+    jobs.put(partial(contextvars.copy_context().run, run))
     return await asyncio.wrap_future(outcome)
+
+
+def _work_through(jobs: "SimpleQueue[Callable[[], None]]") -> None:
+    while True:
+        jobs.get()()
+        if len(idle := _idle_threads[os.getpid()]) >= MOST_IDLE_THREADS:
+            return
+        idle.append(jobs)
 
 
 async def all_of(works: list[Awaitable[T]]) -> list[T]:

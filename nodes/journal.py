@@ -105,7 +105,7 @@ class Visit:
                 self.items_started = entry["count"]
             case "result":
                 self.done, self.result, self.failure = True, entry["result"], None
-                self.shown = entry.get("shown")
+                self.shown, self.window = entry.get("shown"), None
             case "failure":
                 self.failure = entry
                 self.escalations += entry["action"] == NOTIFY_HUMAN

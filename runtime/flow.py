@@ -5,9 +5,8 @@ import os
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
-from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
 
@@ -28,6 +27,9 @@ from handrail.runtime.inputs import Start, new_run
 from handrail.runtime.services import Services
 from handrail.runtime.stretch import Observer
 
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
 P = ParamSpec("P")
 T = TypeVar("T")
 Listener = Callable[[Event], None]
@@ -38,7 +40,7 @@ def compile(
     *,
     db: str | os.PathLike[str] | None = None,
     tools: Sequence[Any] = (),
-    models: Mapping[str, BaseChatModel] | None = None,
+    models: Mapping[str, "BaseChatModel"] | None = None,
 ) -> "Flow":
     """Check a flow file and make it ready to run. Raises FlowError with all of its mistakes."""
     if is_langchain_tool(tools) or not isinstance(tools, Iterable) or not isinstance(models, Mapping | None):
@@ -66,7 +68,7 @@ class Flow:
         compiled: Compiled,
         db: str | os.PathLike[str] | None = None,
         tools: Sequence[Any] = (),
-        models: Mapping[str, BaseChatModel] | None = None,
+        models: Mapping[str, "BaseChatModel"] | None = None,
     ) -> None:
         self.name, self.description = compiled.plan.name, compiled.plan.description
         self.warnings = compiled.warnings

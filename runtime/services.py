@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from langchain_core.language_models import BaseChatModel
-
 from handrail.checkpointers import runs
 from handrail.checkpointers.database import Database
 from handrail.checkpointers.runs import RunRecord
@@ -31,6 +29,8 @@ from handrail.nodes.window import Block
 from handrail.runtime.conversation import Conversations
 
 if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
     from handrail.checkpointers.postgres import PostgresDatabase
 
 
@@ -40,9 +40,11 @@ class Services:
         compiled: Compiled,
         database: Database,
         tools: Sequence[Any],
-        models: Mapping[str, BaseChatModel],
+        models: Mapping[str, "BaseChatModel"],
     ) -> None:
         for name, model in models.items():
+            from langchain_core.language_models import BaseChatModel
+
             if not isinstance(model, BaseChatModel):
                 raise InputError(f"models['{name}'] must be a BaseChatModel, not {type(model).__name__}")
         self.database, self.deployed, self.text = database, compiled.plan, compiled.text
@@ -102,7 +104,7 @@ class Services:
                 self._models[key] = Endpoint(plan)
         return self._models[key]
 
-    def _given_for(self, plan: ModelPlan) -> BaseChatModel | None:
+    def _given_for(self, plan: ModelPlan) -> "BaseChatModel | None":
         if plan.name == DEFAULT_MODEL and not plan.id and len(self._given) == 1:
             return next(iter(self._given.values()))
         return self._given.get(plan.name)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from handrail.checkpointers import inbox, requests, runs
 from handrail.checkpointers.database import Database
 from handrail.checkpointers.inbox import Item
-from handrail.checkpointers.runs import Filter, RunRecord
+from handrail.checkpointers.listing import Filter
+from handrail.checkpointers.runs import RunRecord
 from handrail.core.errors import NotFoundError, PermissionDeniedError
 from handrail.core.identity import Identity, checked_id
 from handrail.core.text import listing, shorten

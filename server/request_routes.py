@@ -8,7 +8,7 @@ from fastapi import APIRouter
 
 from handrail.checkpointers import inbox
 from handrail.checkpointers.inbox import Item
-from handrail.checkpointers.runs import Position
+from handrail.checkpointers.listing import Position
 from handrail.core.errors import ConfigError
 from handrail.nodes.decisions import shape_for
 from handrail.nodes.shapes import Schema, inlined

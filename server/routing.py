@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from fastapi import Depends, Query, Request
 
 from handrail.checkpointers import runs
-from handrail.checkpointers.runs import Position, RunRecord
+from handrail.checkpointers.listing import Position
+from handrail.checkpointers.runs import RunRecord
 from handrail.compiler.layout import drawing
 from handrail.core.text import shorten
 from handrail.nodes.plan import Plan

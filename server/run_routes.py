@@ -11,7 +11,7 @@ from sse_starlette import EventSourceResponse
 
 from handrail.checkpointers import requests, runs
 from handrail.checkpointers.history import history_of
-from handrail.checkpointers.runs import Filter, Position
+from handrail.checkpointers.listing import Filter, Position, latest
 from handrail.compiler.layout import END, START
 from handrail.core.data import to_utf8
 from handrail.core.errors import ConfigError, ConflictError, HandrailError, InputError
@@ -64,7 +64,7 @@ async def list_threads(access: Caller, before: From, flow: str | None = None, li
 
 
 async def _page(name: str, access: Access, which: Filter, limit: int, before: Position | None) -> Json:
-    found = await access.database.read(runs.latest, which, limit + 1, before)
+    found = await access.database.read(latest, which, limit + 1, before)
     return page(name, [((run.created_at, run.key), summary(run)) for run in found], limit)
 
 

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.responses import FileResponse, PlainTextResponse, RedirectResponse
 
-from handrail.checkpointers import inbox, runs
-from handrail.checkpointers.runs import Filter
+from handrail.checkpointers import inbox
+from handrail.checkpointers.listing import Filter, latest
 from handrail.core.errors import PermissionDeniedError
 from handrail.server import schemas
 from handrail.server.access import METRICS
@@ -47,7 +47,7 @@ async def documentation() -> Response:
 @router.get("/api/health", openapi_extra={"security": []})
 async def health(site: TheSite) -> dict[str, str]:
     """200 if the database answers, and 503 if not. It needs no token."""
-    await site.database.read(runs.latest, Filter(), 0)
+    await site.database.read(latest, Filter(), 0)
     return {"status": "ok"}
 
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from handrail.checkpointers import due, feed, runs
 from handrail.checkpointers.database import Transaction
-from handrail.checkpointers.runs import Filter, RunRecord
+from handrail.checkpointers.listing import Filter
+from handrail.checkpointers.runs import RunRecord
 from handrail.core.errors import ConfigError, HandrailError, NotFoundError
 from handrail.core.events import Event
 from handrail.core.identity import DEFAULT_TENANT, MAX_ID_LENGTH

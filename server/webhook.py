@@ -11,7 +11,7 @@ from standardwebhooks import Webhook as Signer
 from handrail.checkpointers import inbox
 from handrail.checkpointers.database import Database
 from handrail.checkpointers.inbox import Item
-from handrail.checkpointers.runs import Filter
+from handrail.checkpointers.listing import Filter
 from handrail.core.data import to_utf8
 from handrail.core.errors import ConfigError
 from handrail.server.metrics import Metrics

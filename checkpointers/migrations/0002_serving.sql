@@ -1,4 +1,5 @@
 ALTER TABLE runs ADD COLUMN followed INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX runs_by_tenant ON runs (tenant, created_at);
 CREATE INDEX runs_by_user ON runs (tenant, user_id, created_at);
 
 CREATE TABLE events (

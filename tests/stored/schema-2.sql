@@ -199,6 +199,7 @@ CREATE INDEX ledger_in_order ON ledger (run_key, sequence);
 CREATE INDEX ledger_by_call ON ledger (run_key, digest);
 CREATE INDEX requests_by_call ON requests (run_key, digest);
 CREATE INDEX requests_by_decision ON requests (run_key, decision, subject);
+CREATE INDEX runs_by_tenant ON runs (tenant, created_at);
 CREATE INDEX runs_by_user ON runs (tenant, user_id, created_at);
 CREATE INDEX requests_open ON requests (created_at, id) WHERE decision IS NULL;
 CREATE INDEX requests_to_announce ON requests (announce_at) WHERE decision IS NULL AND announce_at IS NOT NULL;
