@@ -4,7 +4,7 @@ PEERS := .venv-peers
 BIN := $(VENV)/bin
 PACKAGES := checkpointers cli compiler core evaluation nodes runtime server
 
-.PHONY: demo console test lint bench crash-test chaos-test clean
+.PHONY: demo console test test-3.13 lint bench crash-test chaos-test clean
 
 demo: $(VENV)/.installed
 	@$(BIN)/python flows/refund/demo.py
@@ -14,6 +14,9 @@ console: $(VENV)/.installed
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -n 3 -ra
+
+test-3.13:
+	$(MAKE) test PYTHON=python3.13 VENV=.venv-3.13
 
 # Type checkers cannot follow package-dir, so mypy gets links in the shape of the installed package.
 lint: $(VENV)/.installed

@@ -63,7 +63,9 @@ async def in_process(job: Job):
         yield run, time.process_time
     from tally import calls
 
-    assert job.mcp or (calls and not any(count % (job.runs + job.warm_up) for count in calls.values())), calls
+    assert job.mcp or calls.total() == (job.runs + job.warm_up) * (5 if job.flow == "flow.yaml" else 200), (
+        calls
+    )
 
 
 async def repeat(run: Callable[[], Awaitable[str]], count: int) -> None:

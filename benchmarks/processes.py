@@ -15,18 +15,24 @@ import handrail
 HANDRAIL = [sys.executable, "-m", "handrail.cli"]
 COMMANDS = """--help, init other, check flow.yaml, tools flow.yaml, explain flow.yaml, graph flow.yaml, schema, test,
 run flow.yaml Hello --run-id r, show r, runs, stats, memory, resume r, replay r, prune --older-than 1d,
-erase --user nobody, serve flow.yaml --port 0, mcp flow.yaml --http --port 0"""
+erase --user nobody, chat flow.yaml, eval flow.yaml --cases flow.test.yaml --trials 1, decide nothing approve, cancel r,
+serve flow.yaml --port 0, mcp flow.yaml --http --port 0"""
+REFUSED = ("decide", "cancel")  # there is nothing to decide or cancel, so these are timed to saying so
 RUNS, MODEL_SECONDS = 300, 0.2
 
 
 def until_it_answers(*command: str) -> None:
     """A server is timed to its first line."""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as process:
         if "--port" in command:
             assert process.stdout.readline()
             process.kill()
         else:
-            assert process.communicate() and process.returncode == 0, command
+            assert process.communicate() and process.returncode == any(word in command for word in REFUSED), (
+                command
+            )
 
 
 def start_up() -> None:

@@ -40,10 +40,7 @@ def event(
     payload: Any = None,
     kept: dict[str, Any] | None = None,
 ) -> AuditEvent:
-    # Keyed by the run, so that equal payloads of different runs cannot be matched up.
-    digest = (
-        None if payload is None else blake2b(pack(payload), digest_size=8, key=run_key.encode()).hexdigest()
-    )
+    digest = None if payload is None else _digest(run_key, payload)
     ordinal = next(_ordinals) % 2**31
     return AuditEvent(
         time.time(),
@@ -57,6 +54,18 @@ def event(
         digest,
         pack(kept) if kept else None,
     )
+
+
+def _digest(run_key: str, payload: Any) -> str:
+    """Keyed by the run, so that equal payloads of different runs cannot be matched up."""
+    return blake2b(pack(payload), digest_size=8, key=run_key.encode()).hexdigest()
+
+
+def holds(tx: Transaction, run_key: str, step: int, subject: str, outcome: str, payload: Any) -> bool:
+    query = (
+        "SELECT 1 FROM audit WHERE run_key = ? AND step = ? AND subject = ? AND outcome = ? AND digest = ?"
+    )
+    return bool(tx.execute(query, [run_key, step, subject, outcome, _digest(run_key, payload)]).fetchall())
 
 
 def append(tx: Transaction, run_key: str, events: Sequence[AuditEvent]) -> None:

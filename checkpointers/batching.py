@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from handrail.checkpointers.database import Transaction
 from handrail.core.errors import StorageError
-from handrail.core.loops import may_block
+from handrail.core.loops import is_alone
 
 T = TypeVar("T")
 
@@ -39,7 +39,6 @@ class BatchingDatabase(ABC):
 
     engine_errors: tuple[type[Exception], ...]
     threads: int
-    is_local = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -50,6 +49,10 @@ class BatchingDatabase(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def _begin_at_once(self, writes: bool) -> bool:
+        """Open the next transaction, if that takes no waiting for a lock or a network."""
+        return False
 
     def _reset(self) -> None:
         """Also called after a fork, which neither a connection nor a thread survives."""
@@ -107,7 +110,8 @@ class BatchingDatabase(ABC):
             with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
                 loop.call_soon_threadsafe(deliver)
 
-        if self.is_local and may_block(loop):  # two thread switches would cost more than the commit
+        # Two thread switches would cost a lone run more than its commit.
+        if is_alone(loop) and self._begin_at_once(any(job.writes for job, _ in batch)):
             self._commit([job for job, _ in batch])
             deliver()
             return

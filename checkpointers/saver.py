@@ -51,8 +51,9 @@ class Session:
     single_task: bool = False
     """The step has one task, whose checkpoint follows at once, so its writes need no row of their own."""
     has_writes: bool = False
-    may_wait: bool = False
-    """Nothing will be done before the owner's next write, so the step's checkpoint can share that commit."""
+    shares_commit: bool = False
+    """The checkpoint goes with the owner's next write. Safe only if no call is made before that write, or
+    if it holds nothing that cannot be worked out again, as a run's first does not."""
 
 
 class SqlSaver(BaseCheckpointSaver[int]):
@@ -174,7 +175,7 @@ class SqlSaver(BaseCheckpointSaver[int]):
             return self._sessions.setdefault(_place(config), Session())
 
     async def _write(self, session: Session, work: Callable[..., None], *args: Any) -> None:
-        if session.lease and session.may_wait:
+        if session.lease and session.shares_commit:
             session.lease.with_next_write(work, *args)
         else:
             await (session.lease or self._database).write(work, *args)

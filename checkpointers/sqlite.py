@@ -19,7 +19,6 @@ _SETTINGS = ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "secu
 class SqliteDatabase(BatchingDatabase):
     engine_errors = (sqlite3.Error, OSError)
     threads = 1
-    is_local = True
 
     def __init__(self, path: Path | None, create: bool = True) -> None:
         self._path, self._create = path, create
@@ -41,8 +40,25 @@ class SqliteDatabase(BatchingDatabase):
         with self._lock:
             self._connection = self._connection or self._connect()
             with self._connection as connection:
-                connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                if not connection.in_transaction:
+                    connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
                 yield connection
+
+    def _begin_at_once(self, writes: bool) -> bool:
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            if writes and self._connection:  # under WAL, a read waits for nobody
+                self._connection.execute("PRAGMA busy_timeout = 0")
+                try:
+                    self._connection.execute("BEGIN IMMEDIATE")
+                finally:
+                    self._connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+            return self._connection is not None
+        except sqlite3.Error:
+            return False
+        finally:
+            self._lock.release()
 
     # Turning on WAL does not wait for other processes as other statements do.
     @retry(

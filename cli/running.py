@@ -34,6 +34,7 @@ from handrail.cli.options import (
 from handrail.cli.reporting import reported, set_up_logging
 from handrail.core.errors import InputError
 from handrail.core.identity import DEFAULT_TENANT, checked_id
+from handrail.core.text import listing
 
 if TYPE_CHECKING:
     from handrail.checkpointers.runs import RunRecord
@@ -65,7 +66,11 @@ def run(
     with reported(as_json):
         compiled = compiled_flow(flow)
         text = sys.stdin.read().removesuffix("\n") if message == "-" else message
-        given = json_value(text, "this flow declares its input, so INPUT") if compiled.plan.input else text
+        given = text
+        if shape := compiled.plan.input:
+            given = json_value(
+                text, f"this flow takes {listing(shape.schema.get('properties', ()))}, so INPUT"
+            )
         start: dict[str, Any] = vars(identity_of(tenant, user, permission, claim)) | {
             "run_id": run_id,
             "thread": thread,

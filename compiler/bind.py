@@ -42,7 +42,7 @@ def _add_rule_uses(draft: Draft) -> None:
         for pattern in patterns:
             for tool in draft.registry.reachable(pattern):
                 users[draft.registry.entry_name(tool)].append(node)
-    for tool in [*draft.registry.tools.values(), *draft.registry.wildcards]:
+    for tool in draft.registry.entries():
         site = Site(
             "rule",
             tuple(dict.fromkeys(users[tool.full_name])),

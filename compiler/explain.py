@@ -67,7 +67,7 @@ def describe_tools(root: Plan) -> list[dict[str, Any]]:
                 users[plan.registry.entry_name(tool)].append(
                     node.name if plan is root else f"{plan.file}: {node.name}"
                 )
-        for tool in [*plan.registry.tools.values(), *plan.registry.wildcards]:
+        for tool in plan.registry.entries():
             if users[tool.full_name] or (plan is root and tool.source != ASK_HUMAN.source):
                 described.append(
                     _describe(plan, tool) | {"used_by": list(dict.fromkeys(users[tool.full_name]))}

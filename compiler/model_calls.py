@@ -5,7 +5,8 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
-from handrail.compiler.layout import fallback_edges
+from handrail.compiler.layout import fallback_edges, route_edges
+from handrail.core.graphs import reachable
 from handrail.nodes.plan import MOST_ITEMS, Agent, Each, FlowStep, Join, Node, Plan
 from handrail.nodes.tools.tool import Tool
 
@@ -68,7 +69,7 @@ def _of_node(plan: Plan, node: Node, items: int) -> int:
 
 def _of_flow(plan: Plan, items: int) -> int:
     own = {name: _of_node(plan, node, items) for name, node in plan.nodes.items()}
-    later = {name: _reachable(plan, name) for name in plan.routes}
+    later = {name: reachable([name], lambda each: dict(route_edges(plan, each))) for name in plan.routes}
     costs: dict[State, Cost] = {}
     firsts: list[State] = [(name, 0, frozenset(), 0) for name in plan.start]
     stack = firsts.copy()
@@ -92,15 +93,6 @@ def _together(branches: list[Cost]) -> Cost:
     cost = reduce(or_, branches, Cost())
     cost[_OWN] = sum(branch[_OWN] for branch in branches)
     return cost
-
-
-def _reachable(plan: Plan, name: str) -> set[str]:
-    found, stack = set[str](), [name]
-    while stack:
-        new = {target for route in plan.routes.get(stack.pop(), ()) for target in route.targets} - found
-        found |= new
-        stack += new
-    return found
 
 
 def _choices(plan: Plan, state: State, later: dict[str, set[str]]) -> list[list[State]]:

@@ -16,9 +16,11 @@ from handrail.compiler.checks.routes import (
     check_hidden_routes,
     check_joins,
     check_reachable,
+    check_reviews,
     check_rounds,
 )
-from handrail.compiler.checks.tools import check_prices, check_step_arguments, check_tool_rules
+from handrail.compiler.checks.steps import check_step_arguments
+from handrail.compiler.checks.tools import check_prices, check_tool_rules
 from handrail.compiler.draft import Draft
 from handrail.compiler.language.source import Source, Text
 from handrail.compiler.language.yaml_tree import MAX_BYTES, decode
@@ -34,7 +36,14 @@ from handrail.nodes.plan import Plan
 FlowPath = str | os.PathLike[str]
 MAX_FLOW_DEPTH = 10
 CHECKS = (check_expressions, check_tool_rules, check_step_arguments, check_prices, check_hidden_routes)
-CHECKS_OF_A_WHOLE_GRAPH = (check_reachable, check_rounds, check_joins, check_cycles, check_dead_conditions)
+CHECKS_OF_A_WHOLE_GRAPH = (
+    check_reachable,
+    check_rounds,
+    check_joins,
+    check_cycles,
+    check_dead_conditions,
+    check_reviews,
+)
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ Code = Literal[
     "unknown-action", "missing-risk", "import-failed", "bad-tool", "bad-versions", "missing-file",
     "recursive-flow", "missing-price", "bad-condition", "bad-template", "unquoted-string",
     "unknown-name", "unknown-field", "similar-fields", "not-in-enum", "type-mismatch", "not-yet-produced",
-    "bad-arguments", "unreachable", "hidden-route", "endless-cycle", "dead-join", "server-unreachable",
+    "bad-arguments", "unreachable", "hidden-route", "endless-cycle", "dead-join", "unread-review",
+    "server-unreachable",
 ]  # fmt: skip
-WARNINGS: frozenset[Code] = frozenset({"similar-fields", "unreachable", "endless-cycle"})
+WARNINGS: frozenset[Code] = frozenset({"similar-fields", "unreachable", "endless-cycle", "unread-review"})
 MOST_DIAGNOSTICS = 200
 
 Where = Span | Text | Map | Seq

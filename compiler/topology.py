@@ -5,6 +5,7 @@ from functools import cached_property, reduce
 from operator import and_, or_
 
 from handrail.compiler.draft import Draft
+from handrail.core.graphs import reachable
 
 
 class Topology:
@@ -75,12 +76,7 @@ class Topology:
 
     def upstream(self, join: str, joins: set[str]) -> frozenset[str]:
         """Where a branch can be and still get to the join. Of two joins in a loop, the earlier goes first."""
-        found, stack = {join}, [join]
-        while stack:
-            for name in self._previous.get(stack.pop(), ()):
-                if name not in found:
-                    found.add(name)
-                    stack.append(name)
+        found = reachable([join], lambda name: self._previous.get(name, ()))
         return frozenset(
             name for name in found if name not in joins or self.rank.get(name, 0) < self.rank.get(join, 0)
         )

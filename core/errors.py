@@ -74,5 +74,5 @@ def needs_extra(extra: str, what: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise ConfigError(
-            f"{what} needs Handrail's '{extra}' extra: pip install '.[{extra}]' ({error})"
+            f"{what} needs Handrail's '{extra}' extra; in a clone of Handrail, pip install '.[{extra}]' ({error})"
         ) from None

@@ -19,7 +19,7 @@ MOST_IDLE_THREADS = 16
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process id: threads do not survive a fork
 _idle_threads: defaultdict[int, list["SimpleQueue[Callable[[], None]]"]] = defaultdict(list)  # likewise
-_runs_at_work: set[object] = set()
+_runs_at_work: list[asyncio.AbstractEventLoop] = []
 _starting = threading.RLock()  # a finaliser may ask for the loop at any moment
 
 
@@ -56,16 +56,16 @@ async def stop(tasks: Iterable["asyncio.Task[Any]"], patience: float | None = SH
 @contextmanager
 def at_work() -> Iterator[None]:
     """Around each run that is being advanced."""
-    _runs_at_work.add(mark := object())
+    _runs_at_work.append(loop := asyncio.get_running_loop())
     try:
         yield
     finally:
-        _runs_at_work.remove(mark)
+        _runs_at_work.remove(loop)
 
 
-def may_block(loop: asyncio.AbstractEventLoop) -> bool:
-    """Whether it is the sync API's own loop, and has no second run to get on with."""
-    return len(_runs_at_work) <= 1 and loop is _loops.get(os.getpid())
+def is_alone(loop: asyncio.AbstractEventLoop) -> bool:
+    """Whether it is the sync API's own loop, and has the process's only run."""
+    return _runs_at_work == [loop] and loop is _loops.get(os.getpid())
 
 
 def detach(work: Coroutine[Any, Any, T]) -> "Future[T]":

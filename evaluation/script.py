@@ -39,6 +39,8 @@ class Part:
     turns: list[Turn]
     message: str = ""
     """A phrase of the task that the agent is given."""
+    needs: str = ""
+    """A pattern that every tool result must hold, or the request is refused."""
     in_order: bool = False
     """Count requests. Otherwise the turn follows from the request itself, so runs can share a script."""
 
@@ -60,6 +62,10 @@ class Script:
         task = next((message["content"] for message in reversed(messages) if message["role"] == "user"), "")
         for part in self.parts:
             if part.prompt in messages[0]["content"] and part.message in task:
+                if part.needs and not all(
+                    re.search(part.needs, str(m["content"])) for m in messages if m["role"] == "tool"
+                ):
+                    raise Rejected(400, "a tool result is not as the script needs it")
                 taken = self._asked[part] if part.in_order else _turns_taken(messages)
                 self._asked[part] += 1
                 turn = part.turns[min(taken, len(part.turns) - 1)]

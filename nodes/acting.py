@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from handrail.checkpointers import audit
 from handrail.core.loops import all_of
 from handrail.core.runs import Status
 from handrail.core.tracing import span
@@ -55,7 +56,11 @@ async def act(agent: Agent, step: Step, visit: Visit) -> str | None:
         if waiting := [id_ for answer in answers if isinstance(answer, Pause) for id_ in answer.request_ids]:
             raise Pause(*waiting, *await _ask_ahead(proposals, done))
     frame.become(Status.OBSERVING)
-    if step.may_take_two and all(_writes(call) for _, call in proposals):
+    if (
+        step.may_take_two
+        and proposals
+        and all(isinstance(call, Call) and call.has_intent for _, call in proposals)
+    ):
         return await think(agent, step, visit)  # the ledger has these results, so they need no checkpoint
     return agent.name
 
@@ -124,15 +129,14 @@ async def _ask_ahead(proposals: list[Proposal], start: int) -> list[str]:
 
 async def make_call(call: Call) -> Entry:
     """Put a call through the gate, and describe it for the log."""
-    run, name = call.run, call.tool.name
+    name = call.tool.name
     with span("execute_tool", name) as attributes:
         outcome = await gate.call_tool(call)
         attributes |= {
             "gen_ai.agent.name": call.node,
             "error.type": None if outcome.result["success"] else outcome.verdict,
         }
-    _audit(call, outcome)
-    run.record.usage.tool_calls += 1
+    await _put_on_record(call, outcome)
     result = {key: outcome.result[key] for key in ("success", "data", "error")}
     call.emit("tool_finished", args=outcome.args, outcome=outcome.verdict, note=outcome.note, **result)
     optional = {
@@ -145,10 +149,16 @@ async def make_call(call: Call) -> Entry:
     return {"tool": name, "args": outcome.args, "result": result} | {k: v for k, v in optional.items() if v}
 
 
-def _audit(call: Call, outcome: Outcome) -> None:
-    payload = {"args": outcome.args, **outcome.result}
+async def _put_on_record(call: Call, outcome: Outcome) -> None:
+    frame, run, payload = call.scope.frame, call.run, {"args": outcome.args, **outcome.result}
+    # A step that is run again takes its writes from the ledger. They must not read as second payments.
+    if call.past.own is not None and await run.services.database.read(
+        audit.holds, run.record.key, frame.step, call.tool.full_name, outcome.verdict, payload
+    ):
+        return
     named = ((path, descend(payload, tuple(path.split(".")))) for path in call.tool.rules.audit)
-    call.scope.frame.audit(
+    run.record.usage.tool_calls += 1
+    frame.audit(
         "refusal" if outcome.verdict in ("bad_arguments", "refused", "rejected") else "tool",
         call.node,
         call.tool.full_name,

@@ -37,7 +37,7 @@ async def run_frame(frame: Frame, config: RunnableConfig | None = None) -> None:
     session.lease = run.lease
     session.is_new = session.is_new or not await run.services.database.read(checkpoints.exists, thread_id)
     # A new run's first checkpoint holds nothing that its row does not.
-    session.single_task = session.may_wait = session.is_new and not frame.caller
+    session.single_task = session.shares_commit = session.is_new and not frame.caller
     configurable = {"thread_id": thread_id, FRAME_KEY: frame, SESSION_KEY: session}
     await run.services.graph(frame.plan).ainvoke(
         first_state(frame.plan) if session.is_new else None,

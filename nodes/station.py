@@ -50,7 +50,7 @@ class Station(AsyncNode):
         frame.journal.catch_up(state["log"])
         frame.step = config.get("metadata", {}).get("langgraph_step", 0)
         frame.session.single_task = len(active) == 1
-        frame.session.may_wait = False
+        frame.session.shares_commit = False
         here = {visit: place for visit, place in active.items() if place["at"] == self.name}
         if self.name == UNDO_NODE:
             here = dict(sorted(here.items())[:1])  # one branch undoes for all
@@ -69,7 +69,7 @@ class Station(AsyncNode):
             [self._advance(step, frame.journal.visits[visit], place) for visit, place in moving.items()]
         )
         is_ending = not (frame.caller or any(step.moves.values()))
-        frame.session.may_wait = frame.session.single_task and (step.write_follows or is_ending)
+        frame.session.shares_commit = frame.session.single_task and (step.write_follows or is_ending)
         onward = {place["at"] for place in step.moves.values() if place}
         return Moved(
             {"log": step.entries, "active": step.moves},

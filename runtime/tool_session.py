@@ -1,6 +1,7 @@
 """A run whose calls come from outside, one by one, in place of an agent's. Each passes the same gate."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -13,6 +14,7 @@ from handrail.compiler.bind_tools import input_shape
 from handrail.compiler.layout import fallback_edges, route_edges
 from handrail.core.data import digest
 from handrail.core.errors import LeaseLostError, NotFoundError
+from handrail.core.graphs import reachable
 from handrail.core.identity import Identity
 from handrail.core.risk import Risk
 from handrail.core.runs import Request, Status
@@ -121,10 +123,8 @@ def _as_tool(plan: Plan, taken: set[str]) -> Tool:
 
 
 def _reached_without_review(plan: Plan) -> set[str]:
-    reached, ahead = set[str](), list(plan.start)
-    while ahead:
-        name = ahead.pop()
-        if name in plan.nodes and name not in reached and not isinstance(plan.nodes[name], Review):
-            reached.add(name)
-            ahead += [target for target, _ in (*route_edges(plan, name), *fallback_edges(plan, name))]
-    return reached
+    def following(name: str) -> Iterable[str]:
+        is_barrier = name not in plan.nodes or isinstance(plan.nodes[name], Review)
+        return () if is_barrier else dict([*route_edges(plan, name), *fallback_edges(plan, name)])
+
+    return reachable(plan.start, following)

@@ -31,7 +31,7 @@ def operator_of(plans: Iterable[Plan]) -> Identity:
 
 def _rules_in(root: Plan) -> list[Rules]:
     registries = [plan.registry for plan in root.family()]
-    return [tool.rules for each in registries for tool in (*each.tools.values(), *each.wildcards)]
+    return [tool.rules for each in registries for tool in each.entries()]
 
 
 def _approvers_in(root: Plan) -> set[str]:

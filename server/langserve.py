@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import warnings
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
 from typing import Annotated, Any, Self, cast
@@ -54,12 +55,19 @@ class _Call(CustomUserType, schemas.Body):
         return self
 
 
+def _without_null(part: Any) -> Any:
+    if not isinstance(part, dict):
+        return list(map(_without_null, part)) if isinstance(part, list) else part
+    part = {key: _without_null(value) for key, value in part.items() if (key, value) != ("default", None)}
+    if isinstance(options := part.get("anyOf"), list) and {"type": "null"} in options:
+        others = [option for option in part.pop("anyOf") if option != {"type": "null"}]
+        part = (others[0] if len(others) == 1 else {"anyOf": others}) | part
+    return part
+
+
 def _as_a_form(schema: dict[str, Any]) -> None:
-    """The playground draws no form for a schema with `anyOf`, and would send each default."""
-    for name in _Call.model_fields.keys() - {"input"}:
-        field = schema["properties"][name]
-        field |= field.pop("anyOf", [{}])[0]
-        del field["default"]
+    """The playground draws nothing for a schema with null in it, or with `anyOf` at its top."""
+    schema["properties"] = _without_null(schema["properties"])
     schema |= {
         "if": {"required": ["request_id"]},
         "then": {"required": ["decision"]},
@@ -203,6 +211,7 @@ async def _starting_with(first: Any, rest: Any) -> AsyncIterator[Any]:
 
 
 def langserve_router(site: Site) -> APIRouter:
+    warnings.filterwarnings("ignore", ".*astream_log.*deprecated")  # which the playground uses
     router = APIRouter(route_class=_Route)
     for flow in site.flows:
         add_routes(

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import re
 
 import httpx
 import jsonschema
@@ -53,7 +54,7 @@ async def test_it_invokes_batches_streams_streams_events_and_approves(project):
 async def test_schemas_are_true_and_a_waiting_run_is_reported_in_every_way(project):
     project.write(
         "models.py",
-        "from pydantic import BaseModel\nclass Line(BaseModel):\n    sku: str\nclass Order(BaseModel):\n    lines: list[Line]",
+        "from pydantic import BaseModel\nclass Line(BaseModel):\n    sku: str\nclass Order(BaseModel):\n    lines: list[Line]\n    note: str | None = None",
     )
     project.one_agent(more="input: models.py:Order")
     project.script("clerk", call("payment.refund", order_id="B", amount=899), say())
@@ -78,7 +79,8 @@ async def test_schemas_are_true_and_a_waiting_run_is_reported_in_every_way(proje
     assert log.state["final_output"]["status"] == "waiting_human"
     with httpx.Client(base_url=server.url) as browser:
         browser.get(server.link)
-        assert "INPUT_SCHEMA" in browser.get("/test/playground/").text
+        form = re.search("INPUT_SCHEMA = (.*)", browser.get("/test/playground/").text)[1]
+    assert '"note"' in form and "null" not in form and "anyOf" not in form  # with either, it draws nothing
 
 
 def test_a_client_that_leaves_a_stream_does_not_stop_the_run(project):

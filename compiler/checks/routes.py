@@ -1,6 +1,7 @@
 """Mistakes in the shape of the graph."""
 
 from collections import deque
+from collections.abc import Iterable
 from itertools import product
 from math import prod
 from typing import Any
@@ -16,8 +17,11 @@ from handrail.compiler.language.conditions import (
     paths_in,
 )
 from handrail.compiler.language.paths import Path
+from handrail.compiler.language.schema import ReviewEntry
+from handrail.compiler.language.templates import Template
 from handrail.compiler.topology import Topology
 from handrail.compiler.types import Types
+from handrail.core.graphs import reachable
 from handrail.nodes.scope import UNKNOWN, Parts
 
 COMPARED_ROUTES = 50
@@ -159,11 +163,25 @@ def check_reachable(draft: Draft, topology: Topology) -> None:
         if name in draft.nodes and name not in explained:
             hint = "add a route to it, name it in `start` or as a fallback's action, or remove it"
             draft.report.add(draft.nodes[name].name, "unreachable", f"nothing leads to '{name}'", hint)
-            stack = [name]
-            while stack:
-                new = set(topology.next[stack.pop()]) - explained
-                explained |= new
-                stack += new
+            explained |= reachable([name], topology.next.__getitem__)
+
+
+def check_reviews(draft: Draft, topology: Topology) -> None:
+    """If nothing reads a decision, rejecting does the same as approving."""
+    paths = (path for use in draft.uses for path in _paths_of(use.expression))
+    read = {path.parts[0] for path in paths if path.parts[2:] in ((), ("decision",))}
+    for name, entry in draft.nodes.items() if not draft.report.has_errors else ():
+        goes_on = any(bound.route.targets for bound in draft.routes.get(name, ()))
+        if isinstance(entry, ReviewEntry) and goes_on and name not in read:
+            message = f"nothing reads the decision of '{name}', so the flow goes on after a rejection too"
+            hint = f'give its route `condition: {name}.result.decision == "approve"`'
+            draft.report.add(entry.name, "unread-review", message, hint)
+
+
+def _paths_of(expression: Condition | Template | Path) -> Iterable[Path]:
+    if isinstance(expression, Condition):
+        return paths_in(expression.root)
+    return expression.paths if isinstance(expression, Template) else [expression]
 
 
 def check_joins(draft: Draft, topology: Topology) -> None:

@@ -67,6 +67,7 @@ class Call:
     note: str | None = None
     is_decided: bool = False
     is_repeat: bool = False
+    has_intent: bool = False
     sent_at: float | None = None
 
     def __post_init__(self) -> None:

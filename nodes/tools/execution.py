@@ -40,6 +40,7 @@ async def run(call: Call) -> Outcome | None:
     call.scope.frame.become(Status.TOOL_RUNNING)
     if not await call.run.lease.write(ledger.begin, write):
         return None
+    call.has_intent = True
     try:
         return call.outcome(await _send(call, write))
     except Crashed as error:

@@ -41,6 +41,9 @@ class Registry:
     rollouts: defaultdict[str, list[tuple[str, float]]] = field(default_factory=lambda: defaultdict(list))
     _built: dict[tuple[str, str], tuple[Any, Tool]] = field(default_factory=dict)
 
+    def entries(self) -> list[Tool | RemoteTool]:
+        return [*self.tools.values(), *self.wildcards]
+
     def declared(self, full_name: str) -> Tool | RemoteTool | None:
         """What the flow says of a name, without asking any server."""
         full_name = self.defaults.get(full_name, full_name)
