@@ -6,6 +6,7 @@ import zlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
+from weakref import ref
 
 from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
@@ -24,6 +25,7 @@ from handrail.checkpointers import changes, checkpoints
 from handrail.checkpointers.database import Database
 from handrail.checkpointers.leases import Lease
 from handrail.core.data import pack, unpack
+from handrail.core.errors import LeaseLostError
 from handrail.core.loops import iterate_sync, run_sync
 
 SESSION_KEY = "__handrail_session"
@@ -42,7 +44,7 @@ _PHRASES = (
 
 @dataclass
 class Session:
-    """What the saver knows about one thread while a graph runs on it. The runtime passes its own."""
+    """What the saver knows about one thread while a graph runs on it. The runtime passes a `ref` to its own."""
 
     lease: Lease | None = None
     base: changes.Base = changes.NOTHING
@@ -168,9 +170,11 @@ class SqlSaver(BaseCheckpointSaver[int]):
         run_sync(self.adelete_thread(thread_id))
 
     def _session(self, config: RunnableConfig) -> Session:
-        session = config["configurable"].get(SESSION_KEY)
-        if isinstance(session, Session):
-            return session
+        given = config["configurable"].get(SESSION_KEY)
+        if isinstance(given, ref):
+            if (session := given()) is None:
+                raise LeaseLostError("the run that this checkpoint belongs to has stopped")
+            return cast(Session, session)
         with self._sessions_lock:
             return self._sessions.setdefault(_place(config), Session())
 

@@ -1,6 +1,7 @@
 """Running a frame's graph: the flow's own, or one inside a node for a sub-flow or a `for_each` item."""
 
 from typing import Any, NamedTuple
+from weakref import ref
 
 from langchain_core.runnables import RunnableConfig
 
@@ -38,7 +39,8 @@ async def run_frame(frame: Frame, config: RunnableConfig | None = None) -> None:
     session.is_new = session.is_new or not await run.services.database.read(checkpoints.exists, thread_id)
     # A new run's first checkpoint holds nothing that its row does not.
     session.single_task = session.shares_commit = session.is_new and not frame.caller
-    configurable = {"thread_id": thread_id, FRAME_KEY: frame, SESSION_KEY: session}
+    # Weak, since LangGraph's loop refers to itself and would keep the whole run until a full collection.
+    configurable = {"thread_id": thread_id, FRAME_KEY: ref(frame), SESSION_KEY: ref(session)}
     await run.services.graph(frame.plan).ainvoke(
         first_state(frame.plan) if session.is_new else None,
         {**(config or {}), "configurable": configurable, "recursion_limit": RECURSION_LIMIT},

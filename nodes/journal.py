@@ -134,6 +134,10 @@ class Journal:
         self._read = 0
         self._recorded: dict[int, Entry] = {}
 
+    def __del__(self) -> None:
+        for visit in self.visits.values():  # each is in its own history, so only a collection would free it
+            visit.history = visit.current = []
+
     def record(self, entry: Entry) -> None:
         """Take in an entry at once, before it comes back in the graph's state."""
         self._recorded[id(entry)] = entry

@@ -42,7 +42,7 @@ class Station(AsyncNode):
     async def ainvoke(self, input: State, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         """It goes on by `Command`, which LangGraph runs faster than conditional edges."""
         assert config
-        moved = await self.serve(config["configurable"][FRAME_KEY], input, config)
+        moved = await self.serve(config["configurable"][FRAME_KEY](), input, config)
         return Command(update=moved.update, goto=sorted(moved.onward))
 
     async def serve(self, frame: Frame, state: State, config: RunnableConfig) -> Moved:
