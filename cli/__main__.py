@@ -4,11 +4,12 @@ import atexit
 import gc
 import sys
 
+from handrail.core.collector import THRESHOLDS
+
 
 def main() -> None:
-    # Most of a command's time goes to imports, whose objects are never garbage. Older generations must
-    # then come round sooner, or a server would hold on to its finished runs.
-    gc.set_threshold(50_000, 1, 1)
+    # Most of a command's time goes to imports, whose objects are never garbage.
+    gc.set_threshold(*THRESHOLDS)
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import contextvars
 import os
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Iterator
@@ -26,9 +27,17 @@ _starting = threading.RLock()  # a finaliser may ask for the loop at any moment
 def _background_loop() -> asyncio.AbstractEventLoop:
     with _starting:
         if os.getpid() not in _loops:
-            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            loop = _loops[os.getpid()] = _new_loop()
             threading.Thread(target=_keep_running, args=[loop], name="handrail-loop", daemon=True).start()
         return _loops[os.getpid()]
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
 
 
 def _keep_running(loop: asyncio.AbstractEventLoop) -> None:

@@ -3,8 +3,12 @@
 import asyncio
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
+
+from langchain_core.runnables.config import var_child_runnable_config
 
 from handrail.core.data import digest
 from handrail.core.runs import Status
@@ -12,7 +16,7 @@ from handrail.core.tracing import span
 from handrail.nodes import budget
 from handrail.nodes.answers import echo, object_in, read_arguments, without_thinking
 from handrail.nodes.journal import Visit
-from handrail.nodes.models.interface import CUT_OFF, ModelError, Prompt, Reply
+from handrail.nodes.models.interface import CUT_OFF, ModelError, Prompt, Reply, has_callbacks
 from handrail.nodes.models.wire import text_of
 from handrail.nodes.plan import Agent, ModelPlan
 from handrail.nodes.prompts import window_for
@@ -124,7 +128,7 @@ async def _ask_one(agent: Agent, step: Step, model: ModelPlan, prompt: Prompt) -
     frame, reply = step.frame, None
     seconds_left, started = await budget.seconds_left(frame), time.monotonic()
     client = frame.run.services.model(model)
-    with span("chat", client.id) as attributes:
+    with span("chat", client.id) as attributes, _without_step_config(prompt):
         attributes |= {"gen_ai.provider.name": client.provider, "gen_ai.agent.name": agent.name}
         limit = asyncio.timeout(seconds_left)
         try:
@@ -142,6 +146,16 @@ async def _ask_one(agent: Agent, step: Step, model: ModelPlan, prompt: Prompt) -
         attributes["gen_ai.usage.input_tokens"], attributes["gen_ai.usage.output_tokens"] = sent, received
         attributes["gen_ai.response.finish_reasons"] = [str(reply.finish_reason)]
     return Reply(reply.message, reply.finish_reason, sent, received)
+
+
+@contextmanager
+def _without_step_config(prompt: Prompt) -> Iterator[None]:
+    """Timers and connections keep the context that they were made in, and with it the whole step."""
+    earlier = var_child_runnable_config.set(prompt.config if has_callbacks(prompt.config) else None)
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(earlier)
 
 
 def _count(step: Step, model: ModelPlan, prompt: Prompt, reply: Reply) -> tuple[int, int]:

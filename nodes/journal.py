@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from handrail.core.data import digest
@@ -18,9 +17,10 @@ def arrival(node: str, after: Iterable[str], **details: Any) -> Entry:
     return {"kind": "visit", "visit": f"{node}#{digest(node, after)[:12]}", "after": after, **details}
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Visit:
     id: str
+    node: str
     parents: list["Visit"]
     is_join: bool
     depth: int
@@ -63,10 +63,6 @@ class Visit:
     # These are not in the log.
     window: Window | None = None
     is_announced: bool = False
-
-    @cached_property
-    def node(self) -> str:
-        return self.id.rpartition("#")[0]
 
     def link(self) -> None:
         """Work out `history` and `current`, from its parents'."""
@@ -171,6 +167,7 @@ class Journal:
             taken[entry["route"]] += 1
         return Visit(
             entry["visit"],
+            entry["visit"].rpartition("#")[0],
             parents,
             is_join=bool(entry.get("join")),
             depth=max((parent.depth + 1 for parent in parents), default=0),

@@ -1,6 +1,5 @@
 """Working context: as much of a conversation as fits, never parting a tool call from its result."""
 
-from collections import deque
 from typing import Any, NamedTuple
 
 from handrail.core.data import pack
@@ -34,7 +33,7 @@ class Window:
     def __init__(self, system: str, earlier_runs: list[Block], task: str, limit: int) -> None:
         self.task, self.added = task, 0
         self._system, self._limit, self._has_gap = system, limit, False
-        self._earlier_runs, self._turns = deque(earlier_runs), deque[Block]()
+        self._earlier_runs, self._turns = list(earlier_runs), list[Block]()
         self._tokens = tokens_in([system, task]) + sum(block.tokens for block in earlier_runs)
 
     def add(self, message: Message) -> None:
@@ -50,7 +49,7 @@ class Window:
         target = self._limit * TRIMMED_SHARE if self._tokens > self._limit else self._limit
         while self._tokens > target and (self._earlier_runs or len(self._turns) > 1):
             self._has_gap = not self._earlier_runs
-            self._tokens -= (self._earlier_runs or self._turns).popleft().tokens
+            self._tokens -= (self._earlier_runs or self._turns).pop(0).tokens
         return [
             {"role": "system", "content": self._system},
             *(message for block in self._earlier_runs for message in block.messages),

@@ -16,6 +16,7 @@ from handrail.checkpointers.database import Transaction
 from handrail.checkpointers.leases import Lease
 from handrail.checkpointers.runs import RunRecord
 from handrail.checkpointers.saver import Session
+from handrail.core.collector import collecting_rarely
 from handrail.core.data import to_json
 from handrail.core.errors import HandrailError, InputError, LeaseLostError, StorageError
 from handrail.core.events import Event
@@ -69,7 +70,7 @@ async def advance(services: Services, plan: Plan, record: RunRecord, observer: O
     assert owner
     services.owners[record.key] = owner
     try:
-        with at_work(), span("invoke_workflow", plan.name) as attributes:
+        with at_work(), collecting_rarely(), span("invoke_workflow", plan.name) as attributes:
             attributes |= {"handrail.run.id": record.id, "gen_ai.conversation.id": record.thread}
             outcome = None
             while outcome is None:
