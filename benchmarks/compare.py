@@ -22,6 +22,7 @@ ROUNDS = int(os.environ.get("ROUNDS", 3))
 PEERS_PYTHON = os.environ.get("PEERS_PYTHON", HERE.parent / ".venv-peers/bin/python")
 APART = {"OpenAI Agents SDK": {"side": "openai_agents"}, "pydantic-ai": {"side": "pydantic_agents"}}
 BASELINE = {"baseline": {"side": "baseline"}}
+TUNED = {"baseline, collecting rarely": {"side": "baseline", "collects_rarely": True}}
 ALL_PEERS = BASELINE | {"create_agent": {"side": "create_agent"}} | APART
 READING = [{"calls": [{"page.read": {"number": number}}]} for number in range(200)] + [{"say": ANSWER}]
 
@@ -37,11 +38,14 @@ class Row:
 
 
 ROWS = [
-    Row({"cpu": "CPU ms, SQLite, 20 at once", "stored": "kB stored"}, Job("ours", 400, 20), ALL_PEERS),
+    Row(
+        {"cpu": "CPU ms, SQLite, 20 at once", "stored": "kB stored"}, Job("ours", 400, 20), ALL_PEERS | TUNED
+    ),
     Row({"cpu": "CPU ms, PostgreSQL, 20 at once"}, Job("ours", 300, 20, database="postgresql:")),
     Row({"wall": "Wall ms, sync invoke, one at a time"}, Job("ours", 150, way="sync")),
     Row({"cpu": "CPU ms, streaming, 20 at once"}, Job("ours", 300, 20, way="stream")),
     Row({"cpu": "CPU ms, with a callback handler, 20 at once"}, Job("ours", 200, 20, callbacks=True)),
+    Row({"cpu": "CPU ms, flow.graph, 20 at once"}, Job("ours", 200, 20, way="graph")),
     Row({"cpu": "Server's CPU ms, LangServe, 20 at once"}, Job("ours", 300, 20, way="langserve")),
     Row(
         {"cpu": "CPU ms, 200 steps of 1 kB"},
@@ -59,6 +63,7 @@ ROWS = [
     Row(
         {"rate": "Runs a second, 1,000 at once, 1 s model", "memory": "Peak MB for those"},
         Job("ours", 1000, 1000, warm_up=0),
+        BASELINE | TUNED,
         delay=1,
     ),
 ]

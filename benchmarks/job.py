@@ -25,11 +25,13 @@ class Job:
     at_once: int = 1
     warm_up: int = 20
     way: str = "async"
-    """Or sync, stream or langserve."""
+    """Or sync, stream, graph or langserve."""
     flow: str = "flow.yaml"
     mcp: str = ""
     """The tools are on a stdio server: with the adapter's `default` use, or a `kept` session."""
     callbacks: bool = False
+    collects_rarely: bool = False
+    """A peer gets the thresholds that Handrail gives the garbage collector."""
     database: str = ""
     """A SQLite file, or a PostgreSQL URL."""
 

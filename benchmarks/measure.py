@@ -1,6 +1,7 @@
 """Measures one job, in a process of its own, and prints the figures as JSON."""
 
 import asyncio
+import gc
 import json
 import os
 import re
@@ -74,6 +75,8 @@ async def repeat(run: Callable[[], Awaitable[str]], count: int) -> None:
 
 
 async def measure(job: Job) -> dict[str, float]:
+    if job.collects_rarely:
+        gc.set_threshold(*import_module("handrail.core.collector").THRESHOLDS)
     async with (served if job.way == "langserve" else in_process)(job) as (run, cpu_clock):
         await asyncio.gather(*(repeat(run, 1) for _ in range(job.warm_up)))
         cpu, wall = cpu_clock(), time.perf_counter()

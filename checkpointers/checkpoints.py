@@ -50,9 +50,15 @@ def exists(tx: Transaction, thread_id: str) -> bool:
     return bool(tx.execute("SELECT 1 FROM checkpoints WHERE thread_id = ? LIMIT 1", [thread_id]).fetchall())
 
 
+def _of_run(run_key: str) -> tuple[str, list[str]]:
+    """Its own thread, and those of its items and sub-flows, which go on with a slash."""
+    return "thread_id >= ? AND thread_id < ?", [run_key, f"{run_key}0"]
+
+
 def threads_of_run(tx: Transaction, run_key: str) -> list[str]:
-    query = "SELECT DISTINCT thread_id FROM checkpoints WHERE thread_id >= ? AND thread_id < ?"
-    return [thread_id for (thread_id,) in tx.execute(query, [run_key, f"{run_key}0"]).fetchall()]
+    where, parameters = _of_run(run_key)
+    rows = tx.execute(f"SELECT DISTINCT thread_id FROM checkpoints WHERE {where}", parameters)
+    return [thread_id for (thread_id,) in rows.fetchall()]
 
 
 def search(
@@ -95,5 +101,13 @@ def load(tx: Transaction, thread_id: str, namespace: str, checkpoint_id: str | N
 
 
 def delete_thread(tx: Transaction, thread_id: str) -> None:
-    tx.execute("DELETE FROM checkpoints WHERE thread_id = ?", [thread_id])
-    tx.execute("DELETE FROM checkpoint_writes WHERE thread_id = ?", [thread_id])
+    _delete(tx, "thread_id = ?", [thread_id])
+
+
+def delete_run(tx: Transaction, run_key: str) -> None:
+    _delete(tx, *_of_run(run_key))
+
+
+def _delete(tx: Transaction, where: str, parameters: list[str]) -> None:
+    for table in ("checkpoints", "checkpoint_writes"):
+        tx.execute(f"DELETE FROM {table} WHERE {where}", parameters)

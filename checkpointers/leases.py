@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 from handrail.checkpointers import audit, feed, requests, runs
@@ -12,11 +12,12 @@ from handrail.checkpointers.runs import RunRecord, lease_seconds
 from handrail.core.data import pack
 from handrail.core.errors import HandrailError, LeaseLostError
 from handrail.core.events import Event
-from handrail.core.runs import FINAL, Request, Status, check_transition
+from handrail.core.runs import FINAL, Request, Status, Usage, check_transition
 
 T = TypeVar("T")
 Work = Callable[[Transaction], object]
 EVENTS_PER_EPOCH = 1_000_000_000
+_USAGE = ", ".join(f"{each.name} = ?" for each in fields(Usage))
 
 
 @dataclass
@@ -76,10 +77,10 @@ class Lease:
         await self.write(lambda tx: None)
 
     async def leave_trail(self) -> None:
-        """What an owner did before it lost the run still belongs in the audit trail."""
+        """What an owner did and spent before it lost the run still belongs on record."""
         left, self._unsaved = self._unsaved, _Unsaved()
         events = [event for event in left.events if event.kind != "status"]
-        await self.database.write(_append_if_kept, self.run.key, events, left.lines)
+        await self.database.write(_append_if_kept, self.run, events, left.lines)
 
     def _fenced(
         self,
@@ -90,15 +91,20 @@ class Lease:
         work: Callable[..., T],
         args: tuple[Any, ...],
     ) -> T:
-        run, usage, now = self.run, self.run.usage, time.time()
+        run, now = self.run, time.time()
         renewed = tx.execute(
-            """UPDATE runs SET status = ?, lease_until = ?, updated_at = ?, worked = ?, model_calls = ?,
-                tool_calls = ?, input_tokens = ?, output_tokens = ?, cost = ? WHERE key = ? AND epoch = ?""",
+            f"""UPDATE runs SET status = ?, lease_until = ?, updated_at = ?, worked = ?, {_USAGE}
+            WHERE key = ? AND epoch = ?""",
             [
-                str(status), now + self.seconds, now, self.worked, usage.model_calls,
-                usage.tool_calls, usage.input_tokens, usage.output_tokens, usage.cost, run.key, run.epoch,
+                str(status),
+                now + self.seconds,
+                now,
+                self.worked,
+                *vars(run.usage).values(),
+                run.key,
+                run.epoch,
             ],
-        )  # fmt: skip
+        )
         if not renewed.rowcount:
             raise LeaseLostError(f"run {run.id} was cancelled, or taken over by another process")
         audit.append(tx, run.key, riding.events)
@@ -108,9 +114,14 @@ class Lease:
         return work(tx, *args)
 
 
-def _append_if_kept(tx: Transaction, key: str, events: list[AuditEvent], lines: list[feed.Line]) -> None:
-    audit.append(tx, runs.get(tx, runs.lock(tx, key)).key, events)
-    feed.append(tx, key, lines)
+def _append_if_kept(
+    tx: Transaction, run: RunRecord, events: list[AuditEvent], lines: list[feed.Line]
+) -> None:
+    now = runs.get(tx, runs.lock(tx, run.key))
+    audit.append(tx, run.key, events)
+    feed.append(tx, run.key, lines)
+    if now.status == Status.CANCELLED and now.epoch == run.epoch + 1:  # no later owner has counted on
+        tx.execute(f"UPDATE runs SET {_USAGE} WHERE key = ?", [*vars(run.usage).values(), run.key])
 
 
 def claim(tx: Transaction, key: str, force: bool = False, retries: bool = True) -> RunRecord | None:

@@ -55,11 +55,7 @@ def _delete(tx: Transaction, found: list[tuple[str, str, str | None, int]]) -> N
         runs.lock(tx, key)
         for table in ("audit", "events", "requests", "ledger"):
             tx.execute(f"DELETE FROM {table} WHERE run_key = ?", [key])
-        for table in (
-            "checkpoints",
-            "checkpoint_writes",
-        ):  # its own thread, and those of its items and sub-flows
-            tx.execute(f"DELETE FROM {table} WHERE thread_id >= ? AND thread_id < ?", [key, f"{key}0"])
+        checkpoints.delete_run(tx, key)
         gone = tx.execute(
             "DELETE FROM threads WHERE tenant = ? AND id = ? AND latest_run = ?", [tenant, thread, key]
         )

@@ -2,7 +2,7 @@
 
 import typer
 
-from handrail.cli import authoring, evaluating, history, running, serving, testing, upkeep
+from handrail.cli import authoring, evaluating, history, running, serving, studio, testing, upkeep
 
 app = typer.Typer(
     help="Check, run and inspect YAML agent flows.",
@@ -22,7 +22,7 @@ for command in (
     running.resume,
     running.chat,
     serving.serve,
-    serving.studio,
+    studio.studio,
     serving.mcp,
     running.worker,
     upkeep.cancel,

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -32,7 +32,7 @@ from handrail.cli.options import (
     stored_flow,
 )
 from handrail.cli.reporting import reported, set_up_logging
-from handrail.core.errors import InputError
+from handrail.core.errors import ConflictError, InputError, NotFoundError
 from handrail.core.identity import DEFAULT_TENANT, checked_id
 from handrail.core.text import listing
 
@@ -148,11 +148,9 @@ def decide(
     no_input: NoInput = False,
 ) -> None:
     """Answer a request, then carry its run on."""
-    from handrail.checkpointers import requests, runs
-
     with reported(as_json):
         checked_id("request id", request_id)
-        compiled = _flow_of(lambda tx: runs.get(tx, requests.get(tx, request_id, tenant).run_key), db, flow)
+        compiled = _flow_of(lambda tx: _run_that_asks(tx, request_id, tenant), db, flow)
         given = None if value is None else json_or_text(value, "--value")
         from handrail.cli.session import Session
 
@@ -160,6 +158,20 @@ def decide(
         session.drive(
             compiled, lambda ready, progress: session.decide(ready, progress, request_id, decision, given)
         )
+
+
+def _run_that_asks(tx: Any, request_id: str, tenant: str | None) -> "RunRecord":
+    from handrail.checkpointers import requests, runs
+
+    try:
+        return runs.get(tx, requests.get(tx, request_id, tenant).run_key)
+    except NotFoundError:
+        with suppress(NotFoundError, ConflictError):
+            pending = requests.pending(tx, runs.find(tx, request_id, tenant).key)
+            raise InputError(
+                f"'{request_id}' is a run, not a request; its open requests: {listing(each.id for each in pending)}"
+            ) from None
+        raise
 
 
 def resume(

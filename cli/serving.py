@@ -1,17 +1,13 @@
-"""The commands that serve flows: `serve`, `studio` and `mcp`."""
+"""The commands that serve flows: `serve` and `mcp`."""
 
 import asyncio
-import json
 import logging
 import os
 import secrets
-import socket
 import sys
 import threading
 import webbrowser
-from importlib import import_module
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -35,7 +31,6 @@ if TYPE_CHECKING:
     from handrail.server.tokens import Tokens
 
 LOOPBACK = "127.0.0.1"
-STUDIO_ORIGIN = "https://smith.langchain.com"
 Host = Annotated[str, Option("--host", metavar="HOST", help="The address to listen on.")]
 Port = Annotated[int, Option("--port", metavar="N", min=0, max=65535, help="0 takes a free port.")]
 Keys = Annotated[
@@ -93,6 +88,8 @@ def mcp(
     with reported():
         if http and (tenant or user or permission or claim):
             raise InputError("over HTTP, tokens say who is calling; give tenants and permissions in --keys")
+        if keys and not http:
+            raise InputError("--keys is for --http; on stdio, name the user with --user and --permission")
         if not http:
             # Standard output is the protocol's. What a tool or its child process prints must not get in.
             protocol = os.fdopen(os.dup(1), "w", encoding="utf-8")
@@ -139,62 +136,3 @@ def _announce(first: str, is_exposed: bool, *more: str) -> None:
     if is_exposed:
         print("warning: other machines can reach this server, which has no TLS of its own", file=sys.stderr)
     print(first, *more, sep="\n", flush=True)
-
-
-def studio(
-    flows: FlowFiles,
-    port: Port = 2024,
-    no_browser: Annotated[bool, Option("--no-browser", help="Only print Studio's address.")] = False,
-    tenant: Tenant = None,
-    user: User = None,
-    permission: Permissions = None,
-    claim: Claims = None,
-    db: Db = None,
-) -> None:
-    """Debug flows in LangGraph Studio. Runs act as the user that you name here."""
-    with reported():
-        identity, plans = identity_of(tenant, user, permission, claim), list(map(compiled_flow, flows))
-        with needs_extra("studio", "`studio`"):
-            import_module("langgraph_api")
-        if len({each.plan.name for each in plans}) < len(plans):
-            raise InputError("two of the flows have the same name")
-        folder = Path(".handrail", "studio").absolute()
-        folder.mkdir(parents=True, exist_ok=True)
-        who = vars(identity) | {"permissions": sorted(identity.permissions)}
-        graphs = [
-            f"graph_{n} = handrail.studio_graph({each.text.path!r}, **{who!r})\n"
-            for n, each in enumerate(plans)
-        ]
-        (folder / "graphs.py").write_text("import handrail\n\n" + "".join(graphs), "utf-8")
-        settings: dict[str, Any] = {
-            "dependencies": ["."],
-            "graphs": {
-                each.plan.name: {
-                    "path": f"{folder / 'graphs.py'}:graph_{n}",
-                    "description": each.plan.description,
-                }
-                for n, each in enumerate(plans)
-            },
-            # The server has no sign-in, and by default lets any web page call it.
-            "http": {
-                "cors": {
-                    "allow_origins": [STUDIO_ORIGIN],
-                    "allow_methods": ["*"],
-                    "allow_headers": ["*"],
-                    "allow_credentials": True,
-                }
-            },
-        }
-        (folder / "langgraph.json").write_text(json.dumps(settings, indent=2), "utf-8")
-    if not port:  # given 0, it would not say which port it took
-        with socket.create_server((LOOPBACK, 0)) as free:
-            port = free.getsockname()[1]
-    options = [
-        "--config",
-        str(folder / "langgraph.json"),
-        "--port",
-        str(port),
-        *["--no-browser"] * no_browser,
-    ]
-    environment = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", **os.environ, **({"HANDRAIL_DB": db} if db else {})}
-    os.execve(sys.executable, [sys.executable, "-m", "langgraph_cli", "dev", *options], environment)

@@ -125,7 +125,7 @@ def replay(
 ) -> None:
     """Run again from the recording, with no model call and no effect, and show the first difference."""
     from handrail.evaluation import replay as replaying
-    from handrail.evaluation.files import add_scenario
+    from handrail.evaluation.saving import add_scenario
     from handrail.evaluation.trace import read_trace
 
     set_up_logging()

@@ -100,7 +100,7 @@ class Draft:
         named: dict[str, Any] = {}
         for entry in entries:
             if first := named.get(entry.name):
-                line = first.name.span.source.locate(first.name.span.start)[0] + 1
+                line = first.name.span.line
                 self.report.add(
                     entry.name,
                     "duplicate-name",

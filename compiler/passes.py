@@ -23,7 +23,7 @@ from handrail.compiler.checks.steps import check_step_arguments
 from handrail.compiler.checks.tools import check_prices, check_tool_rules
 from handrail.compiler.draft import Draft
 from handrail.compiler.language.source import Source, Text
-from handrail.compiler.language.yaml_tree import MAX_BYTES, decode
+from handrail.compiler.language.yaml_tree import load
 from handrail.compiler.python_files import PythonFiles, existing_file, shown_path
 from handrail.compiler.read import read
 from handrail.compiler.report import Problem, Report, TooMany
@@ -117,16 +117,9 @@ class _Compiler:
         return Path(os.path.relpath(path, self.main.parent)).as_posix()
 
     def _source(self, path: Path, shown: str) -> Source:
-        name = self._name(path)
-        if self.stored is not None:
-            source = Source(f"{shown} (as stored with the run)", self.stored[name])
-        else:
-            try:
-                with path.open("rb") as file:
-                    source = decode(shown, file.read(MAX_BYTES + 1))
-            except OSError as error:
-                raise InputError(f"cannot read {shown}: {error.strerror}") from None
-        return source
+        if self.stored is None:
+            return load(path, shown)
+        return Source(f"{shown} (as stored with the run)", self.stored[self._name(path)])
 
     def _sub_flow(self, caller: Draft, reference: Text) -> Plan | None:
         path = Path(os.path.normpath(caller.folder / reference))

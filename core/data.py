@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import MAX_PREC, Context, Decimal
 from enum import Enum
+from functools import partial
 from hashlib import blake2b
 from typing import Any, NoReturn
 
@@ -32,13 +33,14 @@ def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-JSON_DECODER = json.JSONDecoder(parse_constant=_refuse_constant, object_pairs_hook=_refuse_repeats)
+strict_decoder = partial(json.JSONDecoder, parse_constant=_refuse_constant, object_pairs_hook=_refuse_repeats)
+JSON_DECODER = strict_decoder()
 
 
-def from_json(text: str) -> Any:
+def from_json(text: str, decoder: json.JSONDecoder = JSON_DECODER) -> Any:
     """Read JSON from outside. Raises ValueError, also for NaN and for nesting past `MAX_DEPTH`."""
     try:
-        return plain(JSON_DECODER.decode(text), exact=True)
+        return plain(decoder.decode(text), exact=True)
     except RecursionError:
         raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
 

@@ -1,25 +1,19 @@
-"""Event loop plumbing: the loop behind the sync API, and connections that stay open on a loop."""
+"""The event loop behind the sync API, and starting and stopping tasks."""
 
 import asyncio
 import atexit
-import contextvars
 import os
 import sys
 import threading
-from collections import defaultdict
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, contextmanager, suppress
-from functools import partial
-from queue import SimpleQueue
-from typing import Any, Generic, TypeVar
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 SHUTDOWN_SECONDS = 10
-MOST_IDLE_THREADS = 16
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process id: threads do not survive a fork
-_idle_threads: defaultdict[int, list["SimpleQueue[Callable[[], None]]"]] = defaultdict(list)  # likewise
 _runs_at_work: list[asyncio.AbstractEventLoop] = []
 _starting = threading.RLock()  # a finaliser may ask for the loop at any moment
 
@@ -120,36 +114,6 @@ def iterate_sync(items: AsyncGenerator[T, None]) -> Iterator[T]:
             run_sync(items.aclose())
 
 
-async def in_thread(work: Callable[[], T]) -> T:
-    """Not on an executor: calls that hang would fill it, and would keep the process from exiting."""
-    outcome: Future[T] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except (SystemExit, StopIteration) as error:  # neither may cross into a task
-            outcome.set_exception(RuntimeError(repr(error)))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    try:
-        jobs = _idle_threads[os.getpid()].pop()
-    except IndexError:
-        jobs = SimpleQueue()
-        threading.Thread(target=_work_through, args=[jobs], daemon=True).start()
-    jobs.put(partial(contextvars.copy_context().run, run))
-    return await asyncio.wrap_future(outcome)
-
-
-def _work_through(jobs: "SimpleQueue[Callable[[], None]]") -> None:
-    while True:
-        jobs.get()()
-        if len(idle := _idle_threads[os.getpid()]) >= MOST_IDLE_THREADS:
-            return
-        idle.append(jobs)
-
-
 async def all_of(works: list[Awaitable[T]]) -> list[T]:
     """Like `gather`, but nothing is left running when the first error is raised."""
     if len(works) == 1:
@@ -160,60 +124,3 @@ async def all_of(works: list[Awaitable[T]]) -> list[T]:
             raise outcome
         results.append(outcome)
     return results
-
-
-class Kept(Generic[T]):
-    """A connection that opens on first use and stays open, once per event loop.
-
-    One task enters and leaves it, as MCP sessions require. `asyncio.run` cancels that task when it
-    ends, so the connection closes with its loop even if nobody calls `close`.
-    """
-
-    def __init__(self, connect: Callable[[], AbstractAsyncContextManager[T]]) -> None:
-        self._connect = connect
-        self._held: dict[asyncio.AbstractEventLoop, tuple[asyncio.Task[None], asyncio.Future[T]]] = {}
-
-    async def get(self) -> T:
-        loop = asyncio.get_running_loop()
-        if loop not in self._held:
-            ready = loop.create_future()
-            self._held[loop] = loop.create_task(self._hold(ready), context=contextvars.Context()), ready
-        ready = self._held[loop][1]
-        return ready.result() if ready.done() else await asyncio.shield(ready)
-
-    async def _hold(self, ready: "asyncio.Future[T]") -> None:
-        loop = ready.get_loop()
-        failure: Exception = ConnectionError("the connection was closed while it was opening")
-        try:
-            async with self._connect() as connection:
-                ready.set_result(connection)
-                try:
-                    await loop.create_future()
-                except asyncio.CancelledError:
-                    self._forget(ready)
-                    # Our own cancellation is over, so leave in good order. A transport's own
-                    # cancel scope still raises its error on the way out.
-        except Exception as error:
-            failure = error
-        finally:
-            self._forget(ready)
-            if not ready.done():
-                ready.set_exception(failure)
-                ready.exception()  # whoever asked may have stopped waiting
-
-    def _forget(self, ready: "asyncio.Future[T]") -> None:
-        loop = ready.get_loop()
-        if loop in self._held and self._held[loop][1] is ready:
-            del self._held[loop]
-
-    async def close(self, only: T | None = None) -> None:
-        """Close on every loop, or `only` that one connection. The next `get` opens a new one."""
-        for loop, (holder, ready) in list(self._held.items()):
-            if only is not None and not (ready.done() and ready.result() is only):
-                continue
-            self._forget(ready)
-            if loop.is_running():
-                stopped = asyncio.run_coroutine_threadsafe(stop([holder]), loop)
-                # The other loop may be blocked in a sync `close` that is waiting for us.
-                patience = SHUTDOWN_SECONDS if loop is asyncio.get_running_loop() else 3
-                await asyncio.wait([asyncio.wrap_future(stopped)], timeout=patience)

@@ -1,21 +1,18 @@
-"""Finding, reading and writing scenario files. A mistake in one is reported as a flow's is, with its place."""
+"""Finding and reading scenario files. A mistake in one is reported as a flow's is, with its place."""
 
 import os
 import re
-import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import BaseModel, ValidationError
 
 from handrail.compiler.language.source import Map, Seq, Span, Text, typed
-from handrail.compiler.language.yaml_tree import MAX_BYTES, decode, parse
+from handrail.compiler.language.yaml_tree import load, parse
 from handrail.compiler.report import Problem, Report, TooMany
-from handrail.core.data import encodable
-from handrail.core.errors import ConflictError, FlowError, InputError
+from handrail.core.errors import FlowError, InputError
 from handrail.core.text import suggest
 from handrail.evaluation.names import TESTS, beside, holds_scenarios
 from handrail.evaluation.scenarios import Answer, Expected, Scenario, Stub, Turn
@@ -44,10 +41,7 @@ def find_tests(paths: Iterable[str]) -> Iterator[Path]:
 def read_scenarios(path: Path, plan: Plan) -> list[Scenario]:
     report, scenarios = Report(), list[Scenario]()
     try:
-        with path.open("rb") as file:
-            source = decode(str(path), file.read(MAX_BYTES + 1))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        source = load(path, str(path))
     except Problem as problem:
         report.add(*problem.details)
         raise FlowError(report.diagnostics) from None
@@ -167,44 +161,3 @@ def _check_names(scenario: Scenario, entry: Map, plan: Plan, report: Report) -> 
         report.add(
             entry["input"] or entry, "bad-value", str(error), "correct the scenario's input or identity"
         )
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        """Also quote what only our reader would take for a number, such as 1e3."""
-        style = None if Text(data, None, True).typed() == data else "'"  # type: ignore[arg-type]
-        return self.represent_scalar(self.DEFAULT_SCALAR_TAG, data, style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)
-
-
-def add_scenario(path: Path, scenario: Scenario, plan: Plan) -> None:
-    """Add to the file's text, so that its comments stay. If the result would not read back, nothing changes."""
-    data = encodable(scenario.model_dump(mode="json", by_alias=True, exclude_unset=True))
-    entry = yaml.dump(
-        [data], Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=110, default_flow_style=None
-    )
-    before = read_scenarios(path, plan) if path.exists() else []
-    if any(other.name == scenario.name for other in before):
-        raise ConflictError(f"{path} already has a scenario named '{scenario.name}'")
-    text = decode(str(path), path.read_bytes()).text.rstrip("\n") + "\n\n" if before else "scenarios:\n"
-    indent = re.search(r"(?m)^scenarios:.*\n(?:\s*(?:#.*)?\n)*( *)-", text)
-    draft = path.with_name(f".{path.name}.new")
-    try:
-        draft.write_text(text + textwrap.indent(entry, indent[1] if indent else "  "), "utf-8")
-        if len(read_scenarios(draft, plan)) != len(before) + 1:
-            raise FlowError([])
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-    except FlowError as error:
-        causes = "".join(f" ({each.message})" for each in error.diagnostics[:1])
-        raise InputError(
-            f"cannot add the run to {path}{causes}; `scenarios:` must be its last key, or name a new file with --to"
-        ) from None
-    finally:
-        draft.unlink(missing_ok=True)

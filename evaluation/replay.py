@@ -9,9 +9,9 @@ from handrail.checkpointers.requests import EXPIRED, VOID, RequestRecord
 from handrail.compiler.passes import Compiled
 from handrail.core.errors import ConflictError, InputError
 from handrail.core.runs import AT_REST, Status
+from handrail.evaluation.expectations import observed
 from handrail.evaluation.playing import once_keys, play
 from handrail.evaluation.scenarios import Scenario
-from handrail.evaluation.testing import observed
 from handrail.evaluation.trace import Happening, Trace
 from handrail.nodes.agent import REFUSED
 from handrail.nodes.answers import read_arguments

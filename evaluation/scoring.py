@@ -12,11 +12,11 @@ from handrail.checkpointers.database import open_database
 from handrail.compiler.passes import Compiled
 from handrail.core.errors import ConfigError, InputError
 from handrail.core.loops import all_of
+from handrail.evaluation.expectations import call_fits, describe_call, differences, observed
 from handrail.evaluation.playing import Played, play
 from handrail.evaluation.replay import is_the_models, replay
 from handrail.evaluation.scenarios import Expected, Scenario
 from handrail.evaluation.stand_ins import RealTools
-from handrail.evaluation.testing import call_fits, describe_call, differences, observed
 from handrail.runtime.services import Services
 
 Figures = dict[str, float | None]

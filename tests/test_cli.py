@@ -27,6 +27,7 @@ def test_a_large_refund_waits_and_a_new_process_pays_it_once(project, shop):
         "payment.refund",
         {"order_id": "A-1002", "amount": 899},
     )
+    assert request["id"] in project.cli("decide", waiting["run_id"], "approve", expect=2).stderr
     assert shop() == []
     assert "use approve, edit, reject" in project.cli("decide", request["id"], "retry", expect=2).stderr
     project.monkeypatch.chdir(ROOT)

@@ -43,8 +43,8 @@ def test_no_model_call_follows_a_cancellation(project, when):
 
     pay = handrail.tool("pay", risk="write_reversible", allow="args.allowed")(lambda allowed: cancel())
     project.script("clerk", turn)
-    assert project.one_agent("pay", tools=[pay]).invoke("go").status == "cancelled"
-    assert len(project.model.requests) == 1
+    run = project.one_agent("pay", tools=[pay]).invoke("go")
+    assert (run.status, run.usage.model_calls, len(project.model.requests)) == ("cancelled", 1, 1)
 
 
 def test_a_locked_database_does_not_make_a_healthy_tool_time_out(project):

@@ -83,6 +83,12 @@ def test_a_rule_or_a_person_makes_a_proposal_permanent(project):
     assert flow.store.search(("acme",)) == []
 
 
+def test_nobody_is_asked_to_approve_a_key_that_cannot_be_kept(project):
+    project.script("clerk", call("memory.propose", key="a\n- b", value="x"), say())
+    run = project.one_agent("memory.propose", REMEMBERING).invoke("hi", user="ana")
+    assert run.status == "completed" and "one line" in project.told()[0]
+
+
 def test_anonymous_callers_share_no_memory(project):
     project.script("clerk", call("memory.propose", key="language", value="x"), say())
     flow = project.one_agent("memory.propose", REMEMBERING)

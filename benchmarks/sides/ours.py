@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import uuid
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -17,6 +18,9 @@ async def opened(job: Job):
         async with handrail.compile(path, db=job.database) as flow:
 
             async def run() -> str:
+                if job.way == "graph":
+                    config = {"configurable": {"thread_id": uuid.uuid4().hex}}
+                    return (await flow.graph.ainvoke({"input": REQUEST}, config, durability="sync"))["output"]
                 if job.way == "stream":
                     return [event async for event in flow.astream(REQUEST)][-1].run.output
                 return (

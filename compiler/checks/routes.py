@@ -40,8 +40,7 @@ def check_hidden_routes(draft: Draft, topology: Topology) -> None:
 
 
 def _report_hidden(draft: Draft, source: str, bound: BoundRoute, earlier: BoundRoute) -> None:
-    start = earlier.entry.node.span
-    line = start.source.locate(start.start)[0] + 1
+    line = earlier.entry.node.span.line
     hint = "the first route that matches wins: put the narrower one first"
     if set(earlier.route.targets) & draft.joins.keys():
         hint = "a join takes each branch that arrives, whatever its condition; put this route before it"

@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
 from handrail.compiler.language.source import Map
 from handrail.compiler.language.values import Count, Data, Duration, Fields, Money, Scalar, Str, Strs
+from handrail.nodes.plan import Limits, ModelPlan
+from handrail.nodes.tools.tool import Rules
 
 
 def key(description: str, default: Any = None, **options: Any) -> Any:
@@ -39,8 +41,10 @@ class ModelEntry(Entry):
     id: Str | None = key("The provider's name for it. Default: the name.")
     base_url: Str | None = key("An OpenAI-compatible endpoint. Default: OPENAI_BASE_URL.")
     api_key: Scalar | None = key("Write ${VAR}. A declared base_url never gets OPENAI_API_KEY.")
-    timeout: Duration = key("How long the endpoint may stay silent.", 60)
-    retries: int = key("Further tries after a timeout, a lost connection, 429 or 5xx.", 2, ge=0, le=10)
+    timeout: Duration = key("How long the endpoint may stay silent.", ModelPlan.timeout)
+    retries: int = key(
+        "Further tries after a timeout, a lost connection, 429 or 5xx.", ModelPlan.retries, ge=0, le=10
+    )
     price: Price | None = key("For usage.cost and max_cost.")
     params: Data | None = key("Added to every request, such as temperature.")
     fallback: Str | None = key("The model to ask if this one stays down.")
@@ -84,12 +88,12 @@ class ToolEntry(Entry):
     clean_errors: bool = key("An MCP error from this write means that nothing changed.", False)
     undo: Str | None = key("The tool that compensates this write.")
     cache: Duration | None = key("How long a read's result is reused, per tenant and user.")
-    timeout: Duration = key("For one attempt.", 30)
-    retries: int = key("Further attempts at a read or an idempotent write.", 2, ge=0, le=10)
+    timeout: Duration = key("For one attempt.", Rules.timeout)
+    retries: int = key("Further attempts at a read or an idempotent write.", Rules.retries, ge=0, le=10)
     fields: Strs = key("The only fields of the result that a model sees.", [])
     summarize: Str | None = key("A function, as file.py:name, that shortens the result for a model.")
     audit: Strs = key("Fields to keep in the audit trail, such as args.order_id and data.refund_id.", [])
-    max_chars: Count = key("A result is cut to this size for a model.", 20_000)
+    max_chars: Count = key("A result is cut to this size for a model.", Rules.max_chars)
     default: bool = key("This version is the one that the plain name stands for.", False)
     rollout: float | None = key("The percentage of users who get this version.", ge=0, le=100)
 
@@ -144,13 +148,15 @@ class FallbackEntry(Entry):
 
 
 class LimitsEntry(Entry):
-    max_rounds: Count = key("Hand-overs along one branch.", 10)
-    max_steps: Count = key("Model calls in one visit of an agent.", 25)
-    max_repeats: Count = key("Times that one route is taken, or one call is made in a row.", 3)
-    max_tokens: Count = key("Tokens in the whole run.", 200_000)
-    max_context: Count = key("Tokens of conversation that one request holds.", 32_000)
+    max_rounds: Count = key("Hand-overs along one branch.", Limits.max_rounds)
+    max_steps: Count = key("Model calls in one visit of an agent.", Limits.max_steps)
+    max_repeats: Count = key(
+        "Times that one route is taken, or one call is made in a row.", Limits.max_repeats
+    )
+    max_tokens: Count = key("Tokens in the whole run.", Limits.max_tokens)
+    max_context: Count = key("Tokens of conversation that one request holds.", Limits.max_context)
     max_cost: Money | None = key("Cost of the whole run, by the models' prices.", gt=0)
-    deadline: Duration = key("Working time. Waiting for people does not count.", 600)
+    deadline: Duration = key("Working time. Waiting for people does not count.", Limits.deadline)
 
 
 class MemoryEntry(Entry):

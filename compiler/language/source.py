@@ -37,6 +37,10 @@ class Span:
     start: int
     end: int
 
+    @property
+    def line(self) -> int:
+        return self.source.locate(self.start)[0] + 1
+
 
 class Text(str):
     """Every scalar is kept as typed, so `no`, `0123` and `12:30` change only where a schema asks."""

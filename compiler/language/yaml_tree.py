@@ -3,26 +3,33 @@
 import json
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import yaml
 from yaml.reader import Reader, ReaderError
 
 from handrail.compiler.language.source import Map, Seq, Source, Span, Text
+from handrail.compiler.language.yaml_errors import MAX_NESTING, explain, too_deep
 from handrail.compiler.report import Problem, Report
+from handrail.core.errors import InputError
 
 MAX_BYTES = 2_000_000
-MAX_NESTING = 40
 MAX_EXPANDED = 5 * MAX_BYTES
 _VALUE_WEIGHT = 25
 _NULLS = ("", "~", "null", "Null", "NULL")
 _SURROGATE_PAIR = re.compile(r"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F][0-9a-fA-F]{2}")
-_SPECIAL_IN_BRACES = re.compile(
-    r"""(?<=[:,\[] )(?:[a-z]+(?:\[\])+\??|[a-z]+\?|[^\s"',{}]*\$\{[^}]*\}[^\s,}]*)"""
-)
 
 
-def decode(path: str, data: bytes) -> Source:
+def load(path: Path, shown: str) -> Source:
+    try:
+        with path.open("rb") as file:
+            return _decode(shown, file.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise InputError(f"cannot read {shown}: {error.strerror}") from None
+
+
+def _decode(path: str, data: bytes) -> Source:
     if len(data) > MAX_BYTES:
         raise Problem(
             _top(path), "too-large", f"the file is larger than {MAX_BYTES} bytes", "split it into sub-flows"
@@ -56,7 +63,7 @@ def parse(source: Source, report: Report) -> Any:
     try:
         return _Composer(source, yaml.parse(text, yaml.CSafeLoader), report).document()
     except yaml.MarkedYAMLError as error:
-        raise _explain(source, error) from None
+        raise explain(source, error) from None
 
 
 def _one_escape(found: re.Match[str]) -> str:
@@ -129,7 +136,7 @@ class _Composer:
     def _grow(self, span: Span, size: int, depth: int) -> None:
         self._size, self._deepest = self._size + size, max(self._deepest, depth)
         if depth > MAX_NESTING:
-            raise _too_deep(span)
+            raise too_deep(span)
         if self._size > MAX_EXPANDED:
             message = (
                 f"counting each value and alias in full, the file is larger than {MAX_EXPANDED} characters"
@@ -165,7 +172,7 @@ class _Composer:
                         raise Problem(key, "yaml-syntax", "`<<` merges only maps", "write `<<: *anchor`")
                     merged.update({name: item for name, item in other.items() if name not in merged})
             elif key in own:
-                line = self._source.locate(own.key(key).span.start)[0] + 1
+                line = own.key(key).span.line
                 hint = f"it is already on line {line}; keep one, or begin a new entry with `- `"
                 self._report.add(key, "duplicate-key", f"the key '{key}' appears twice", hint)
             else:
@@ -173,90 +180,3 @@ class _Composer:
         self._closed_at = self._span(event).end
         own.update({name: item for name, item in merged.items() if name not in own})
         return own
-
-
-def _too_deep(where: Span) -> Problem:
-    return Problem(where, "too-large", f"this is nested more than {MAX_NESTING} deep", "flatten it")
-
-
-def _explain(source: Source, error: yaml.MarkedYAMLError) -> Problem:
-    problem, context = str(error.problem), str(error.context)
-    opened = "quoted scalar" in context or "simple key" in context
-    mark = (error.context_mark if opened else None) or error.problem_mark
-    offset = min(mark.index if mark else 0, len(source.text.rstrip("\n")))
-    number, column = source.locate(offset)
-    line, line_start = source.lines[number], source.line_starts[number]
-    indent = line[: len(line) - len(line.lstrip())]
-
-    def at(start: int, end: int) -> Span:
-        return Span(source, line_start + start, line_start + end)
-
-    if "nesting" in problem:
-        return _too_deep(at(column, column + 1))
-    if odd := re.search("[\t\xa0\u3000]", indent):
-        what = "a tab" if odd[0] == "\t" else "a non-breaking or full-width space"
-        return Problem(
-            at(*odd.span()),
-            "bad-indentation",
-            f"this line is indented with {what}",
-            "indent with plain spaces",
-        )
-    if "flow" in context:
-        for special in _SPECIAL_IN_BRACES.finditer(line):
-            if special.start() <= column <= special.end():
-                return Problem(
-                    at(*special.span()),
-                    "needs-quotes",
-                    f"inside {{}} or [], {special[0]} needs quotes",
-                    f'write "{special[0]}"',
-                )
-    # A key without its colon runs on into the next line, which is where YAML notices.
-    for row in (number, max(0, number - 1)):
-        if colon := re.match(r"[\s-]*\w+(：|:(?![ /]|$))", source.lines[row]):
-            where = Span(source, *(source.line_starts[row] + end for end in colon.span(1)))
-            what = "is full-width" if colon[1] == "：" else "has no plain space after it"
-            return Problem(where, "yaml-syntax", f"this colon {what}", "write `:` and a space")
-    if line.startswith("```"):
-        return Problem(
-            at(0, 3), "yaml-syntax", "this is a Markdown code fence", "remove it, and the one at the end"
-        )
-    if "flow" in context and line[column : column + 1] in ("[", "{") and "}" in line[column:]:
-        message = "inside {} or [], text with brackets in it needs quotes"
-        return Problem(
-            at(column, column + 1), "needs-quotes", message, "put the whole value in single quotes"
-        )
-    here = at(column, column + 1)
-    if "mapping values are not allowed" in problem and ": " in line[:column]:
-        return Problem(
-            here, "needs-quotes", "YAML reads this `:` as the end of a key", "put the whole value in quotes"
-        )
-    if "mapping values are not allowed" in problem or ("block" in context and column <= len(indent)):
-        message = "this line does not line up with those around it"
-        hint = "keys of one entry begin in the same column; also look for a missing `:` on the line above"
-        return Problem(at(len(indent), len(line)), "bad-indentation", message, hint)
-    if "block" in context or "alias" in context or "cannot start any token" in problem:
-        return Problem(
-            here,
-            "needs-quotes",
-            "YAML cannot read this as part of the value",
-            "put the whole value in quotes",
-        )
-    if "simple key" in context:
-        return Problem(
-            at(column, len(line)),
-            "yaml-syntax",
-            "this line is not `key: value`",
-            "a key needs `: `, and the text under a `|` is indented further than its key",
-        )
-    if "flow" in context and error.context_mark:
-        start = error.context_mark.index
-        hint = f"YAML {problem} on line {number + 1}; close it, or put text that holds brackets in quotes"
-        return Problem(
-            Span(source, start, start + 1), "yaml-syntax", "this bracket is not closed properly", hint
-        )
-    return Problem(
-        here,
-        "yaml-syntax",
-        f"YAML {problem} {error.context or ''}".strip(),
-        "look for an unclosed quote or a stray character",
-    )

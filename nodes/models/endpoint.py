@@ -14,7 +14,7 @@ import certifi
 from yarl import URL
 
 from handrail.core.data import digest, to_utf8
-from handrail.core.loops import Kept
+from handrail.core.kept import Kept
 from handrail.core.retrying import with_retries
 from handrail.nodes.models.faults import fault
 from handrail.nodes.models.interface import ModelError, Prompt, Reply, has_callbacks

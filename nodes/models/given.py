@@ -11,8 +11,8 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables.config import merge_configs
 
 from handrail.core.data import plain, to_json
-from handrail.core.loops import in_thread
 from handrail.core.text import shorten
+from handrail.core.threads import in_thread
 from handrail.nodes.models.interface import ModelError, Prompt, Reply
 from handrail.nodes.models.messages import to_langchain
 from handrail.nodes.models.reasoning import for_provider, mark

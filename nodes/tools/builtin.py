@@ -1,14 +1,13 @@
 """Tools that need no declaration."""
 
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from handrail.checkpointers import memory
-from handrail.core.errors import ToolError
 from handrail.core.identity import ANONYMOUS
 from handrail.core.risk import Risk
 from handrail.nodes.scope import Condition, Scope
-from handrail.nodes.shapes import SchemaShape
+from handrail.nodes.shapes import Checked, Mismatch, SchemaShape
 from handrail.nodes.tools.tool import Rules, Tool
 
 if TYPE_CHECKING:
@@ -38,12 +37,18 @@ _PROPOSAL = {
 }
 
 
+class _ProposalShape(SchemaShape):
+    def check(self, value: Any) -> Checked:
+        checked = super().check(value)
+        if not checked.plain["key"].isprintable():
+            raise Mismatch("key: it must be one line")
+        return checked
+
+
 def memory_tool(needs_person: Condition | bool, ttl: float | None) -> Tool:
     """A proposal is a write like any other: a rule or a person's approval makes it permanent."""
 
     async def keep(call: "Call") -> str:
-        if not call.args["key"].isprintable():
-            raise ToolError("The key must be one line.")
         record, approval, now = call.run.record, call.past.approval, time.time()
         source = {"run": record.id, "agent": call.node, "by": "person" if approval else "rule"}
         owner, value = (record.identity.tenant, record.identity.user), {"value": call.args["value"]}
@@ -54,7 +59,9 @@ def memory_tool(needs_person: Condition | bool, ttl: float | None) -> Tool:
 
     description = "Propose a lasting fact about this user, to be remembered in later conversations."
     rules = Rules(Risk.WRITE_REVERSIBLE, allow=_IsKnownUser(), approval=needs_person, idempotent=True)
-    return Tool(PROPOSE_MEMORY, ASK_HUMAN.source, description, SchemaShape(_PROPOSAL), rules, built_in=keep)
+    return Tool(
+        PROPOSE_MEMORY, ASK_HUMAN.source, description, _ProposalShape(_PROPOSAL), rules, built_in=keep
+    )
 
 
 class _IsKnownUser:

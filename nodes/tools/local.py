@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, create_model
 
 from handrail.core.errors import ToolError
 from handrail.core.identity import ToolContext
-from handrail.core.loops import in_thread
+from handrail.core.threads import in_thread
 from handrail.nodes.shapes import ModelShape, Schema, SchemaShape, Shape, schema_of
 from handrail.nodes.tools.tool import Rules, Tool
 

@@ -16,7 +16,7 @@ from handrail.core.data import from_json
 from handrail.core.environment import expand
 from handrail.core.errors import ToolError
 from handrail.core.identity import Identity, ToolContext
-from handrail.core.loops import Kept
+from handrail.core.kept import Kept
 from handrail.core.risk import Risk
 from handrail.core.text import shorten
 from handrail.nodes.shapes import SchemaShape

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from handrail.core.data import plain, to_json
-from handrail.core.loops import in_thread
+from handrail.core.threads import in_thread
 from handrail.nodes.tools.tool import Rules
 
 log = logging.getLogger("handrail")
