@@ -11,6 +11,7 @@ from pydantic import WithJsonSchema
 from typing_extensions import TypedDict
 
 from handrail.checkpointers import leases, runs
+from handrail.checkpointers.database import Transaction
 from handrail.checkpointers.leases import Lease
 from handrail.compiler.build import add_flow
 from handrail.core.errors import InputError, NotFoundError
@@ -63,18 +64,21 @@ def _thread(config: RunnableConfig | None) -> str | None:
     return None if thread_id is None else f"{runs.DIRECT_THREAD}{thread_id}"
 
 
+def _enter(tx: Transaction, run_id: str, thread: str | None, step: int) -> runs.RunRecord:
+    """State can be edited, so it is trusted only to pick among this thread's own runs."""
+    record = runs.find(tx, run_id, None)
+    if not record.direct or record.thread != thread:
+        raise NotFoundError(f"this thread has no run '{record.id}'")
+    return leases.enter_step(tx, record.key, step)
+
+
 class _Node(AsyncNode):
     def __init__(self, services: Services, studio_user: Start | None) -> None:
         self._services, self._studio_user = services, studio_user
 
     async def _frame(self, state: DirectState, config: RunnableConfig | None) -> Frame:
-        """State can be edited, so it is trusted only to pick among this thread's own runs."""
-        services = self._services
-        record = await services.database.read(runs.find, str(state.get("run_id")), None)
-        if not record.direct or record.thread != _thread(config):
-            raise NotFoundError(f"this thread has no run '{record.id}'")
-        step = (config or {}).get("metadata", {}).get("langgraph_step", 0)
-        record = await services.database.write(leases.enter_step, record.key, step)
+        services, step = self._services, (config or {}).get("metadata", {}).get("langgraph_step", 0)
+        record = await services.database.write(_enter, str(state.get("run_id")), _thread(config), step)
         run = ActiveRun(services, services.deployed, Lease(services.database, record))
         run.takes_unnamed_answers = self._studio_user is not None
         return Frame(run, services.deployed, record.input)
