@@ -3,6 +3,7 @@
 import asyncio
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -108,6 +109,13 @@ class Services:
         if plan.name == DEFAULT_MODEL and not plan.id and len(self._given) == 1:
             return next(iter(self._given.values()))
         return self._given.get(plan.name)
+
+    def preload(self) -> None:
+        """For a server: import now what its first run would, which would hold up the event loop."""
+        import_module("jsonschema")
+        import_module("handrail.nodes.models.endpoint")
+        if any(plan.servers for plan in self.deployed.family()):
+            import_module("handrail.nodes.tools.mcp_client")
 
     def check_environment(self, plan: Plan, tenant: str) -> None:
         """Name what is missing now, not halfway through a run."""

@@ -24,5 +24,6 @@ def studio_graph(
 ) -> CompiledStateGraph[Any, Any, Any, Any]:
     """Everyone who can reach the server acts as this user. Runs, requests and the ledger go to `db`."""
     flow = flow if isinstance(flow, Flow) else compile(flow, db=db)
+    flow.services.preload()
     developer = start_as(Identity.of(tenant, user, permissions, claims))
     return direct_graph(flow.services, developer).compile(name=flow.name)

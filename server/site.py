@@ -36,6 +36,8 @@ class Site:
     def __init__(self, flows: Sequence[Flow], max_runs: int, max_runs_per_tenant: int | None) -> None:
         _check(flows)
         self.flows = {flow.name: flow.services for flow in flows}
+        for services in self.flows.values():
+            services.preload()
         self.database, self.metrics = flows[0].services.database, Metrics()
         self.jobs = Jobs(self.metrics, max_runs, max_runs_per_tenant)
         self._webhook = Webhook.from_environment()

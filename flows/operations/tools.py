@@ -22,7 +22,7 @@ COMMIT;
 
 
 def _sql(statement: str, *values: object) -> list[dict[str, Any]]:
-    with closing(sqlite3.connect(HERE / "operations.db", 30)) as db, db:
+    with closing(sqlite3.connect(HERE / "operations.db", timeout=30)) as db, db:
         db.row_factory = sqlite3.Row
         db.executescript(SCHEMA)
         return [dict(row) for row in db.execute(statement, values).fetchall()]

@@ -24,7 +24,7 @@ COMMIT;
 @contextmanager
 def transaction() -> Iterator[sqlite3.Connection]:
     with closing(
-        sqlite3.connect(os.environ.get("SHOP_DB") or Path(__file__).with_name("shop.db"), 30)
+        sqlite3.connect(os.environ.get("SHOP_DB") or Path(__file__).with_name("shop.db"), timeout=30)
     ) as shop:
         shop.row_factory = sqlite3.Row
         shop.executescript(SCHEMA)
