@@ -48,7 +48,7 @@ class BatchingDatabase(ABC):
     def _transaction(self, writes: bool) -> AbstractContextManager[Transaction]: ...
 
     @abstractmethod
-    def close(self) -> None: ...
+    def _disconnect(self) -> None: ...
 
     def _begin_at_once(self, writes: bool) -> bool:
         """Open the next transaction, if that takes no waiting for a lock or a network."""
@@ -59,6 +59,14 @@ class BatchingDatabase(ABC):
         self._process = os.getpid()
         self._threads = ThreadPoolExecutor(self.threads, "handrail-database")
         self._queued: dict[asyncio.AbstractEventLoop, list[tuple[Job, asyncio.Future[None]]]] = {}
+
+    def _notice_fork(self) -> None:
+        if self._process != os.getpid():
+            self._reset()
+
+    def close(self) -> None:
+        self._notice_fork()
+        self._disconnect()
 
     async def write(self, work: Callable[..., T], *args: Any) -> T:
         result: T = await self._queue(Job(work, args, writes=True))
@@ -77,12 +85,12 @@ class BatchingDatabase(ABC):
         return result
 
     def _now(self, job: Job) -> Any:
+        self._notice_fork()
         self._commit([job])
         return job.outcome()
 
     async def _queue(self, job: Job) -> Any:
-        if self._process != os.getpid():
-            self._reset()
+        self._notice_fork()
         loop = asyncio.get_running_loop()
         if loop not in self._queued:
             self._queued[loop] = []

@@ -77,7 +77,7 @@ class PostgresDatabase(BatchingDatabase):
         self._pool: ConnectionPool[Any] | None = None
         self._lock = threading.Lock()
 
-    def close(self) -> None:
+    def _disconnect(self) -> None:
         with self._lock:
             if self._pool:
                 self._pool.close()

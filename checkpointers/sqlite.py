@@ -1,10 +1,13 @@
 """SQLite, for any number of processes on one machine."""
 
+import os
 import sqlite3
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from weakref import WeakSet
 
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_random
 
@@ -15,6 +18,9 @@ from handrail.core.errors import NotFoundError
 BUSY_SECONDS = 30
 _SETTINGS = ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON")
 
+_on_disk: "WeakSet[SqliteDatabase]" = WeakSet()
+_forking, _kept_closed = threading.Lock(), ExitStack()
+
 
 class SqliteDatabase(BatchingDatabase):
     engine_errors = (sqlite3.Error, OSError)
@@ -23,17 +29,26 @@ class SqliteDatabase(BatchingDatabase):
     def __init__(self, path: Path | None, create: bool = True) -> None:
         self._path, self._create = path, create
         super().__init__(str(path))
+        if path:
+            with _forking:
+                _on_disk.add(self)
 
     def _reset(self) -> None:
         super()._reset()
         self._connection: sqlite3.Connection | None = None
         self._lock = threading.Lock()
 
-    def close(self) -> None:
+    def _disconnect(self) -> None:
+        with self._closed():
+            pass
+
+    @contextmanager
+    def _closed(self) -> Iterator[None]:
         with self._lock:
             if self._connection:
                 self._connection.close()
                 self._connection = None
+            yield
 
     @contextmanager
     def _transaction(self, writes: bool) -> Iterator[Transaction]:
@@ -87,3 +102,19 @@ class SqliteDatabase(BatchingDatabase):
             connection.close()
             raise
         return connection
+
+
+def _before_fork() -> None:
+    """A child of a process with the file open would believe that it has locks, and lose what it commits."""
+    _kept_closed.enter_context(_forking)
+    for database in list(_on_disk):
+        database._notice_fork()
+        _kept_closed.enter_context(database._closed())
+
+
+def _after_fork() -> None:
+    _kept_closed.pop_all().close()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -16,7 +16,7 @@ from handrail.cli.options import AsJson, Connect, FlowFile, FlowFiles
 from handrail.cli.reporting import FAILED, WRONG_CALL, lines, print_json, reported, set_up_logging
 from handrail.core.diagnostics import Diagnostic
 from handrail.core.errors import ConflictError, InputError
-from handrail.core.text import printable
+from handrail.core.text import counted, printable
 
 if TYPE_CHECKING:
     from handrail.nodes.plan import Plan
@@ -65,7 +65,7 @@ def check(
         )
         counts = [(errors, "error"), (len(found) - errors, "warning")]
         if found:
-            print(", ".join(f"{count} {what}{'s' * (count != 1)}" for count, what in counts if count))
+            print(", ".join(counted(count, what) for count, what in counts if count))
     raise typer.Exit(0 if is_ok else WRONG_CALL if unreadable else FAILED)
 
 

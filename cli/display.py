@@ -12,7 +12,7 @@ from rich.text import Text
 
 from handrail.cli.reporting import lines
 from handrail.core.runs import Request, Run, Status
-from handrail.core.text import printable, shorten
+from handrail.core.text import counted, printable, shorten
 
 UNWRAPPED = 10_000
 _STYLES = {Status.COMPLETED: "green", Status.WAITING_HUMAN: "yellow"}
@@ -75,7 +75,8 @@ def print_next_steps(run: Run, db: str | None, out: Console) -> None:
 def usage_line(run: Run) -> str:
     usage = run.usage
     cost = f", cost {usage.cost:.4g}" if usage.cost else ""
-    return f"{usage.model_calls} model calls, {usage.tool_calls} tool calls, {usage.tokens} tokens{cost}"
+    counts = {"model call": usage.model_calls, "tool call": usage.tool_calls, "token": usage.tokens}
+    return ", ".join(counted(count, noun) for noun, count in counts.items()) + cost
 
 
 def print_run(run: Run, db: str | None) -> None:

@@ -12,6 +12,7 @@ from handrail.cli.reporting import print_json
 from handrail.core.durations import time_ago
 from handrail.core.errors import InputError, NotFoundError
 from handrail.core.identity import DEFAULT_TENANT, checked_id
+from handrail.core.text import counted
 
 OneTenant = Annotated[str, Option("--tenant", metavar="TENANT", help="The user's tenant.")]
 
@@ -43,7 +44,7 @@ def prune(
         count = retention.prune(
             database, time_ago(older_than), None if tenant is None else checked_id("tenant", tenant)
         )
-    _report(as_json, {"runs": count}, f"Removed {count} runs.")
+    _report(as_json, {"runs": count}, f"Removed {counted(count, 'run')}.")
 
 
 def erase(
@@ -60,7 +61,7 @@ def erase(
     _report(
         as_json,
         {"runs": run_count, "memories": memories},
-        f"Erased {run_count} runs and {memories} memories in the tenant {tenant}.",
+        f"Erased {counted(run_count, 'run')} and {counted(memories, 'memory item')} in the tenant {tenant}.",
     )
 
 

@@ -1,7 +1,9 @@
 """Fewer garbage collections while runs are at work."""
 
 import gc
+import os
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,7 +12,7 @@ THRESHOLDS = (50_000, 1, 1)
 _PYTHONS_OWN = (700, 2000)  # before 3.13, and since
 
 _lock = threading.RLock()
-_holders = 0
+_holders: Counter[int] = Counter()  # by process id: runs do not survive a fork
 _replaced: tuple[int, int, int] | None = None
 
 
@@ -20,9 +22,9 @@ def collecting_rarely() -> Iterator[None]:
 
     Thresholds that the program has set itself are left alone.
     """
-    global _holders, _replaced
+    global _replaced
     with _lock:
-        _holders += 1
+        _holders[os.getpid()] += 1
         if gc.get_threshold()[0] in _PYTHONS_OWN:
             _replaced = gc.get_threshold()
             gc.set_threshold(*THRESHOLDS)
@@ -30,8 +32,8 @@ def collecting_rarely() -> Iterator[None]:
         yield
     finally:
         with _lock:
-            _holders -= 1
-            if _replaced and not _holders:
+            _holders[os.getpid()] -= 1
+            if _replaced and not _holders[os.getpid()]:
                 if gc.get_threshold()[0] == THRESHOLDS[0]:
                     gc.set_threshold(*_replaced)
                 _replaced = None

@@ -13,6 +13,8 @@ from typing import Any, NoReturn
 
 import orjson
 
+from handrail.core.text import shorten
+
 MAX_DEPTH = 100
 _ONLY_JSONS_TYPES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
 _EXACT = Context(prec=MAX_PREC)
@@ -33,12 +35,37 @@ def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-strict_decoder = partial(json.JSONDecoder, parse_constant=_refuse_constant, object_pairs_hook=_refuse_repeats)
-JSON_DECODER = strict_decoder()
+class TooManyDigits(ValueError):
+    pass
+
+
+def _number_or_text(written: str) -> float | str:
+    """Text if a float would round it. Some programs print every float in 17 digits, and mean that float."""
+    number = float(written)
+    if number and math.isfinite(number):
+        fits = Decimal(written) in (Decimal(repr(number)), Decimal(f"{number:.17g}"))
+    else:
+        fits = bool(number) or not written.lower().partition("e")[0].strip("-0.")
+    return number if fits else written
+
+
+def _refuse_rounding(written: str) -> float:
+    if isinstance(number := _number_or_text(written), str):
+        raise TooManyDigits(
+            f"{shorten(written, 60)} has more digits than a JSON number holds; "
+            "round it, or for a field that takes text or a Decimal, put it in quotes"
+        )
+    return number
+
+
+_decoder = partial(json.JSONDecoder, parse_constant=_refuse_constant, object_pairs_hook=_refuse_repeats)
+JSON_DECODER = _decoder(parse_float=_refuse_rounding)
+RESULT_DECODER = _decoder(parse_float=_number_or_text)
+"""For what cannot be sent back to be corrected."""
 
 
 def from_json(text: str, decoder: json.JSONDecoder = JSON_DECODER) -> Any:
-    """Read JSON from outside. Raises ValueError, also for NaN and for nesting past `MAX_DEPTH`."""
+    """Read JSON from outside. Raises ValueError, also for NaN, `TooManyDigits` and nesting past `MAX_DEPTH`."""
     try:
         return plain(decoder.decode(text), exact=True)
     except RecursionError:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import os
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Generic, TypeVar
@@ -20,13 +21,17 @@ class Kept(Generic[T]):
 
     def __init__(self, connect: Callable[[], AbstractAsyncContextManager[T]]) -> None:
         self._connect = connect
-        self._held: dict[asyncio.AbstractEventLoop, tuple[asyncio.Task[None], asyncio.Future[T]]] = {}
+        self._held: dict[asyncio.AbstractEventLoop, tuple[asyncio.Task[None], asyncio.Future[T], int]] = {}
 
     async def get(self) -> T:
         loop = asyncio.get_running_loop()
         if loop not in self._held:
             ready = loop.create_future()
-            self._held[loop] = loop.create_task(self._hold(ready), context=contextvars.Context()), ready
+            self._held[loop] = (
+                loop.create_task(self._hold(ready), context=contextvars.Context()),
+                ready,
+                os.getpid(),
+            )
         ready = self._held[loop][1]
         return ready.result() if ready.done() else await asyncio.shield(ready)
 
@@ -57,8 +62,10 @@ class Kept(Generic[T]):
 
     async def close(self, only: T | None = None) -> None:
         """Close on every loop, or `only` that one connection. The next `get` opens a new one."""
-        for loop, (holder, ready) in list(self._held.items()):
+        for loop, (holder, ready, process) in list(self._held.items()):
             if only is not None and not (ready.done() and ready.result() is only):
+                continue
+            if process != os.getpid():  # it is from before a fork, and the parent's to close
                 continue
             self._forget(ready)
             if loop.is_running():

@@ -19,19 +19,12 @@ _starting = threading.RLock()  # a finaliser may ask for the loop at any moment
 
 
 def _background_loop() -> asyncio.AbstractEventLoop:
+    """Not uvloop: it is an eighth faster, but refuses some of the subprocesses that a tool may start."""
     with _starting:
         if os.getpid() not in _loops:
-            loop = _loops[os.getpid()] = _new_loop()
+            loop = _loops[os.getpid()] = asyncio.new_event_loop()
             threading.Thread(target=_keep_running, args=[loop], name="handrail-loop", daemon=True).start()
         return _loops[os.getpid()]
-
-
-def _new_loop() -> asyncio.AbstractEventLoop:
-    if sys.platform == "win32":
-        return asyncio.new_event_loop()
-    import uvloop
-
-    return uvloop.new_event_loop()
 
 
 def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
@@ -39,6 +32,10 @@ def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
         # asyncio lets these out of the loop as well as into their task, whose caller will get them.
         with suppress(SystemExit, KeyboardInterrupt):
             loop.run_forever()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_runs_at_work.clear)
 
 
 @atexit.register
@@ -110,7 +107,8 @@ def iterate_sync(items: AsyncGenerator[T, None]) -> Iterator[T]:
         while taken := run_sync(take()):
             yield taken[0]
     finally:
-        if not getattr(items, "ag_running", False):  # after Ctrl-C it is still unwinding
+        # After Ctrl-C it is still unwinding. At exit it has been cancelled, and the loop's thread has gone.
+        if not (getattr(items, "ag_running", False) or sys.is_finalizing()):
             run_sync(items.aclose())
 
 

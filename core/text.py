@@ -18,6 +18,10 @@ def shorten(text: str, limit: int = 200) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def listing(names: Iterable[object]) -> str:
     shown = list(map(str, names))
     if len(shown) > MOST_LISTED:

@@ -1,6 +1,7 @@
 """A model that follows a script. Nothing uses it unless it is started by name."""
 
 import json
+import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,6 +14,8 @@ from typing import Any
 import yaml
 
 from handrail.evaluation.names import flow_for, holds_scenarios
+
+log = logging.getLogger("handrail")
 
 _WIRE_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 ChatRequest = dict[str, Any]
@@ -70,7 +73,7 @@ class Script:
                 self._asked[part] += 1
                 turn = part.turns[min(taken, len(part.turns) - 1)]
                 return turn(request) if callable(turn) else turn
-        raise Rejected(404, "the script has no part for this agent and task")
+        raise Rejected(400, "the script has no part for this agent and task")
 
 
 def _parts_of_scenarios(path: Path) -> Iterator[Part]:
@@ -88,6 +91,11 @@ def _parts_of_scenarios(path: Path) -> Iterator[Part]:
             phrases[node.name] = max(pieces, key=len, default="")
     for scenario in read_scenarios(path, plan):
         cue = as_text(scenario.input) if scenario.cue is None else scenario.cue
+        for label in scenario.model:
+            if label.endswith("]"):
+                log.warning(
+                    "'%s': %s is not served, as a request does not number its item", scenario.name, label
+                )
         for agent in filter(phrases.__contains__, scenario.model):
             yield Part(
                 phrases[agent], [turn.model_dump(exclude_unset=True) for turn in scenario.model[agent]], cue

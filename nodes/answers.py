@@ -1,13 +1,10 @@
 """Reading what a model wrote: tool arguments, and a result in its text."""
 
-import math
 import re
-from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from handrail.core.data import JSON_DECODER, from_json, strict_decoder, to_json
-from handrail.core.text import shorten
+from handrail.core.data import JSON_DECODER, TooManyDigits, from_json, to_json
 from handrail.nodes.models.wire import text_of
 from handrail.nodes.shapes import Mismatch
 
@@ -16,25 +13,15 @@ MAX_WIRE_NAME = 64
 THINKING_STARTS, THINKING_ENDS = "<think>", "</think>"
 
 
-def _exact_float(written: str) -> float:
-    number = float(written)
-    if math.isfinite(number) and number and Decimal(repr(number)) != Decimal(written):
-        raise Mismatch(f"{shorten(written, 60)} has too many digits for a JSON number, so put it in quotes")
-    return number
-
-
-_ARGUMENTS = strict_decoder(parse_float=_exact_float)
-
-
 def read_arguments(text: str, was_cut_off: bool) -> Any:
     """The arguments, or a Mismatch that says why they cannot be read. Nothing is ever guessed."""
     if was_cut_off:
         return Mismatch("the reply was cut off, so they may be incomplete")
     try:
-        value = from_json(text, _ARGUMENTS) if text.strip() else {}
-        return from_json(value, _ARGUMENTS) if isinstance(value, str) else value
-    except Mismatch as mismatch:
-        return mismatch
+        value = from_json(text) if text.strip() else {}
+        return from_json(value) if isinstance(value, str) else value
+    except TooManyDigits as error:
+        return Mismatch(str(error))
     except ValueError as error:
         return Mismatch(f"they are not valid JSON: {error}")
 
@@ -80,6 +67,8 @@ def object_in(text: str) -> Any:
             try:
                 position = JSON_DECODER.raw_decode(text, start.start())[1]
                 value = from_json(text[start.start() : position])
+            except TooManyDigits as error:
+                return Mismatch(str(error))
             except (ValueError, RecursionError):
                 return Mismatch("its JSON is not valid")
             if value not in found:

@@ -35,10 +35,10 @@ def listen(app: ASGIApp, host: str, port: int, on_ready: Callable[[str, bool], N
     address, port = bound.getsockname()[:2]
     ip = ipaddress.ip_address(address)
     shown = "localhost" if ip.is_unspecified else f"[{ip}]" if ip.version == 6 else ip
-    # No access log: the sign-in link holds a token.
+    # No access log: the sign-in link holds a token. No uvloop: it refuses some subprocesses of tools.
     config = uvicorn.Config(
         app, log_config=None, access_log=False, server_header=False, lifespan="on", ws="none",
-        backlog=BACKLOG, timeout_graceful_shutdown=GRACE_SECONDS,
+        backlog=BACKLOG, timeout_graceful_shutdown=GRACE_SECONDS, loop="asyncio",
     )  # fmt: skip
     server = _Server(config)
     server.on_ready = lambda: on_ready(f"http://{shown}:{port}", not ip.is_loopback)

@@ -2,13 +2,11 @@
 
 import json
 import time
-from decimal import Decimal
 
 import pytest
 from support.project import call, result, say
 from support.raw_model import Raw, RawModel, stream, whole
 
-import handrail
 from handrail.nodes.models import endpoint
 
 both_ways = pytest.mark.parametrize("streaming", [False, True])
@@ -268,16 +266,3 @@ def test_no_request_holds_an_unanswered_call_after_a_cancellation_a_rejection_or
     flow.cancel(flow.invoke("go", thread="t").run_id)
     assert flow.decide(flow.invoke("go", thread="t").pending[0].id, "reject").status == "completed"
     assert flow.invoke("go", thread="t").pending and len(project.told()) == 3
-
-
-def test_an_amount_is_never_rounded_to_fit_a_float(project):
-    paid, digits = [], "0.123456789012345678"
-
-    @handrail.tool(risk="write_reversible", allow="args.amount < 1")
-    def pay(amount: Decimal):
-        paid.append(amount)
-
-    turns = ({"calls": [{"pay": f'{{"amount": {amount}}}'}]} for amount in (digits, f'"{digits}"', "0.10"))
-    project.script("clerk", *turns, say())
-    assert project.one_agent("pay", tools=[pay]).invoke("go").status == "completed"
-    assert paid == [Decimal(digits), Decimal("0.1")] and "put it in quotes" in project.told()[0]

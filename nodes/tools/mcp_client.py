@@ -12,7 +12,7 @@ import anyio
 from langchain_mcp_adapters.sessions import create_session
 from mcp import ClientSession, McpError, types
 
-from handrail.core.data import from_json
+from handrail.core.data import RESULT_DECODER, from_json
 from handrail.core.environment import expand
 from handrail.core.errors import ToolError
 from handrail.core.identity import Identity, ToolContext
@@ -257,5 +257,5 @@ def _part(part: types.ContentBlock) -> Any:
         return part.model_dump(mode="json", exclude_none=True, by_alias=True)
     if part.text.lstrip().startswith(("{", "[")):
         with suppress(ValueError):
-            return from_json(part.text)
+            return from_json(part.text, RESULT_DECODER)
     return part.text

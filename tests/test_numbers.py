@@ -1,0 +1,59 @@
+"""No amount is rounded on its way to a tool."""
+
+import json
+from decimal import Decimal
+
+import pytest
+from support.project import say
+
+import handrail
+from handrail.core.data import RESULT_DECODER, TooManyDigits, from_json
+
+LONG = "1.123456789012345678"
+TOOLS = """
+    from decimal import Decimal
+    from handrail import tool
+
+    @tool(risk="write_irreversible")
+    def pay(amount: Decimal):
+        return str(amount)
+"""
+
+
+@pytest.mark.parametrize("text", ["199.90", "0.10000000000000001", "1e3", "-0.0e5", "0.30000000000000004"])
+def test_what_a_float_holds_is_a_number(text):
+    assert from_json(text) == from_json(text, RESULT_DECODER) == json.loads(text)
+
+
+@pytest.mark.parametrize("text", [LONG, "1234567890123456.78", "1e-400", "1e-99999999999999999999"])
+def test_what_it_does_not_is_refused_or_in_a_result_kept_as_text(text):
+    with pytest.raises(TooManyDigits):
+        from_json(text)
+    assert from_json(text, RESULT_DECODER) == text
+
+
+def test_a_model_is_told_to_quote_it(project):
+    paid = []
+
+    @handrail.tool(risk="write_reversible", allow="args.amount < 2")
+    def pay(amount: Decimal):
+        paid.append(amount)
+
+    turns = ({"calls": [{"pay": f'{{"amount": {amount}}}'}]} for amount in (LONG, f'"{LONG}"'))
+    project.script("clerk", *turns, say())
+    assert project.one_agent("pay", tools=[pay]).invoke("go").status == "completed"
+    assert paid == [Decimal(LONG)] and "put it in quotes" in project.told()[0]
+
+
+def test_neither_an_input_nor_an_edit_is_rounded(project):
+    project.write("tools.py", TOOLS)
+    project.write(
+        "flow.yaml",
+        "{flow: f, input: {amount: number}, step: {name: s, tool: pay, args: {amount: '{{ input.amount }}'}}}",
+    )
+    bare, quoted = f'{{"amount": {LONG}}}', f'{{"amount": "{LONG}"}}'
+    assert "more digits" in project.cli("run", "flow.yaml", bare, expect=2).stderr
+    assert "not of type 'number'" in project.cli("run", "flow.yaml", quoted, expect=2).stderr
+    (request,) = project.json("run", "flow.yaml", '{"amount": 1}', expect=3)["pending"]
+    assert "more digits" in project.cli("decide", request["id"], "edit", "--value", bare, expect=2).stderr
+    assert project.json("decide", request["id"], "edit", "--value", quoted)["output"] == LONG
