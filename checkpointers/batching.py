@@ -93,6 +93,9 @@ class BatchingDatabase(ABC):
         self._notice_fork()
         loop = asyncio.get_running_loop()
         if loop not in self._queued:
+            # Two thread switches would cost a lone run more than its commit.
+            if is_alone(loop) and self._begin_at_once(job.writes):
+                return self._now(job)
             self._queued[loop] = []
             loop.call_soon(self._send, loop)
         done = loop.create_future()
@@ -118,11 +121,6 @@ class BatchingDatabase(ABC):
             with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
                 loop.call_soon_threadsafe(deliver)
 
-        # Two thread switches would cost a lone run more than its commit.
-        if is_alone(loop) and self._begin_at_once(any(job.writes for job, _ in batch)):
-            self._commit([job for job, _ in batch])
-            deliver()
-            return
         try:
             self._threads.submit(commit)
         except RuntimeError:  # the interpreter is exiting and starts no more threads

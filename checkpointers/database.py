@@ -30,7 +30,8 @@ class Transaction(Protocol):
 class Database(Protocol):
     """Runs `work(transaction, *args)` atomically, and returns once it is durable.
 
-    `work` may be run again after a rollback, so it changes nothing but the database.
+    `work` may be run again after a rollback, so it changes nothing but the database. Once it is awaited it
+    is committed, even if the caller is cancelled.
     """
 
     name: str

@@ -108,7 +108,9 @@ class SqlSaver(BaseCheckpointSaver[int]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         session, place = self._session(config), _place(config)
-        parent_id = config["configurable"].get("checkpoint_id")
+        if session.is_new and metadata.get("source") == "input":  # the next follows at once, and holds it all
+            return _address(*place, checkpoint["id"])
+        parent_id = None if session.is_new else config["configurable"].get("checkpoint_id")
         base = session.base if session.base.id == parent_id != checkpoint["id"] else changes.NOTHING
         body = self._encode(
             session, [changes.describe(base, checkpoint), get_checkpoint_metadata(config, metadata)]

@@ -36,7 +36,7 @@ class SqliteDatabase(BatchingDatabase):
     def _reset(self) -> None:
         super()._reset()
         self._connection: sqlite3.Connection | None = None
-        self._lock = threading.Lock()
+        self._lock, self._patience = threading.Lock(), BUSY_SECONDS
 
     def _disconnect(self) -> None:
         with self._closed():
@@ -56,19 +56,23 @@ class SqliteDatabase(BatchingDatabase):
             self._connection = self._connection or self._connect()
             with self._connection as connection:
                 if not connection.in_transaction:
-                    connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                    self._begin(connection, writes, BUSY_SECONDS)
                 yield connection
+
+    def _begin(self, connection: sqlite3.Connection, writes: bool, patience: int) -> None:
+        """Under WAL a read seldom waits, and if it does, then not here but at its first query."""
+        patience = patience if writes else BUSY_SECONDS
+        if patience != self._patience:
+            connection.execute(f"PRAGMA busy_timeout = {patience * 1000}")
+            self._patience = patience
+        connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
 
     def _begin_at_once(self, writes: bool) -> bool:
         if not self._lock.acquire(blocking=False):
             return False
         try:
-            if writes and self._connection:  # under WAL, a read waits for nobody
-                self._connection.execute("PRAGMA busy_timeout = 0")
-                try:
-                    self._connection.execute("BEGIN IMMEDIATE")
-                finally:
-                    self._connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+            if self._connection:
+                self._begin(self._connection, writes, patience=0)
             return self._connection is not None
         except sqlite3.Error:
             return False
@@ -101,6 +105,7 @@ class SqliteDatabase(BatchingDatabase):
         except BaseException:
             connection.close()
             raise
+        self._patience = BUSY_SECONDS
         return connection
 
 

@@ -14,7 +14,7 @@ T = TypeVar("T")
 SHUTDOWN_SECONDS = 10
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process id: threads do not survive a fork
-_runs_at_work: list[asyncio.AbstractEventLoop] = []
+_at_work: list[asyncio.AbstractEventLoop] = []
 _starting = threading.RLock()  # a finaliser may ask for the loop at any moment
 
 
@@ -35,7 +35,7 @@ def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_runs_at_work.clear)
+    os.register_at_fork(after_in_child=_at_work.clear)
 
 
 @atexit.register
@@ -55,17 +55,21 @@ async def stop(tasks: Iterable["asyncio.Task[Any]"], patience: float | None = SH
 
 @contextmanager
 def at_work() -> Iterator[None]:
-    """Around each run that is being advanced."""
-    _runs_at_work.append(loop := asyncio.get_running_loop())
+    """Around each run that is being advanced, and again around work that fans out."""
+    _at_work.append(loop := asyncio.get_running_loop())
     try:
         yield
     finally:
-        _runs_at_work.remove(loop)
+        _at_work.remove(loop)
 
 
 def is_alone(loop: asyncio.AbstractEventLoop) -> bool:
-    """Whether it is the sync API's own loop, and has the process's only run."""
-    return _runs_at_work == [loop] and loop is _loops.get(os.getpid())
+    """Whether it is the sync API's own loop, and has the process's only work."""
+    return _at_work == [loop] and is_lasting(loop)
+
+
+def is_lasting(loop: asyncio.AbstractEventLoop) -> bool:
+    return loop is _loops.get(os.getpid())
 
 
 def detach(work: Coroutine[Any, Any, T]) -> "Future[T]":
@@ -116,8 +120,10 @@ async def all_of(works: list[Awaitable[T]]) -> list[T]:
     """Like `gather`, but nothing is left running when the first error is raised."""
     if len(works) == 1:
         return [await works[0]]
+    with at_work():
+        outcomes = await asyncio.gather(*works, return_exceptions=True)
     results = []
-    for outcome in await asyncio.gather(*works, return_exceptions=True):
+    for outcome in outcomes:
         if isinstance(outcome, BaseException):
             raise outcome
         results.append(outcome)

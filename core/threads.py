@@ -6,10 +6,10 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -20,16 +20,19 @@ _idle_threads: defaultdict[int, list["SimpleQueue[Callable[[], None]]"]] = defau
 
 async def in_thread(work: Callable[[], T]) -> T:
     """Not on an executor: calls that hang would fill it, and would keep the process from exiting."""
-    outcome: Future[T] = Future()
-    outcome.set_running_or_notify_cancel()
+    outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+    def settle(how: Callable[[Any], None], what: Any) -> None:
+        with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
+            outcome.get_loop().call_soon_threadsafe(lambda: None if outcome.done() else how(what))
 
     def run() -> None:
         try:
-            outcome.set_result(work())
+            settle(outcome.set_result, work())
         except (SystemExit, StopIteration) as error:  # neither may cross into a task
-            outcome.set_exception(RuntimeError(repr(error)))
+            settle(outcome.set_exception, RuntimeError(repr(error)))
         except BaseException as error:
-            outcome.set_exception(error)
+            settle(outcome.set_exception, error)
 
     try:
         jobs = _idle_threads[os.getpid()].pop()
@@ -37,7 +40,7 @@ async def in_thread(work: Callable[[], T]) -> T:
         jobs = SimpleQueue()
         threading.Thread(target=_work_through, args=[jobs], daemon=True).start()
     jobs.put(partial(contextvars.copy_context().run, run))
-    return await asyncio.wrap_future(outcome)
+    return await outcome
 
 
 def _work_through(jobs: "SimpleQueue[Callable[[], None]]") -> None:

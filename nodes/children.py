@@ -37,8 +37,9 @@ async def run_frame(frame: Frame, config: RunnableConfig | None = None) -> None:
     thread_id = run.record.key + (f"/{frame.path}" if frame.path else "")
     session.lease = run.lease
     session.is_new = session.is_new or not await run.services.database.read(checkpoints.exists, thread_id)
+    session.single_task = session.is_new
     # A new run's first checkpoint holds nothing that its row does not.
-    session.single_task = session.shares_commit = session.is_new and not frame.caller
+    session.shares_commit = session.is_new and not frame.caller
     # Weak, since LangGraph's loop refers to itself and would keep the whole run until a full collection.
     configurable = {"thread_id": thread_id, FRAME_KEY: ref(frame), SESSION_KEY: ref(session)}
     await run.services.graph(frame.plan).ainvoke(

@@ -85,7 +85,9 @@ class Endpoint:
             async with session.post(self._url, data=body, allow_redirects=False) as response:
                 if response.status == 200 and response.content_type == "text/event-stream":
                     return await _read_stream(response, prompt, on_text)
-                sent = b"".join([chunk async for chunk in _bounded(response)])
+                sent = bytearray()
+                while chunk := await _next_chunk(response):
+                    sent += chunk
         except TimeoutError:
             raise ModelError(f"did not answer within its timeout of {self.plan.timeout:g}s", True) from None
         except aiohttp.ClientSSLError:
@@ -122,24 +124,24 @@ def _may_pass(error: BaseException) -> bool:
     return isinstance(error, ModelError) and error.may_pass
 
 
-def _json(sent: bytes | bytearray) -> Any:
+def _json(sent: bytearray) -> Any:
     try:
         return json.loads(sent)
     except (ValueError, RecursionError):
         raise ModelError("sent something that is not JSON", True) from None
 
 
-def _json_or_text(sent: bytes) -> Any:
+def _json_or_text(sent: bytearray) -> Any:
     with suppress(ModelError):
         return _json(sent)
     return sent.decode(errors="replace")
 
 
-async def _bounded(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    while chunk := await response.content.readany():
-        if response.content.total_bytes > MAX_REPLY_BYTES:
-            raise ModelError(f"sent more than {MAX_REPLY_BYTES} bytes")
-        yield chunk
+async def _next_chunk(response: aiohttp.ClientResponse) -> bytes:
+    chunk = await response.content.readany()
+    if response.content.total_bytes > MAX_REPLY_BYTES:
+        raise ModelError(f"sent more than {MAX_REPLY_BYTES} bytes")
+    return chunk
 
 
 async def _read_stream(response: aiohttp.ClientResponse, prompt: Prompt, on_text: OnText | None) -> Reply:
@@ -159,7 +161,7 @@ async def _read_stream(response: aiohttp.ClientResponse, prompt: Prompt, on_text
 async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytearray]]:
     """As many as have come. aiohttp's own reader gives one at a time, and refuses a long one."""
     unfinished = bytearray()
-    async for chunk in _bounded(response):
+    while chunk := await _next_chunk(response):
         unfinished += chunk
         if b"\n" in chunk:
             *lines, unfinished = unfinished.split(b"\n")

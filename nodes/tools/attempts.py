@@ -10,7 +10,7 @@ from handrail.checkpointers import ledger
 from handrail.checkpointers.ledger import Write
 from handrail.core.data import plain
 from handrail.core.errors import ToolError
-from handrail.core.loops import detach
+from handrail.core.loops import detach, is_lasting
 from handrail.nodes.tools.call import Call
 from handrail.nodes.tools.tool import Crashed, Unavailable, failed, succeeded
 
@@ -61,7 +61,8 @@ async def write(call: Call, intent: Write, in_doubt: bool = False) -> dict[str, 
     """
     key, work = (intent.run_key, intent.slot), _write_and_record(call, intent, in_doubt)
     # A thread cannot be stopped, so what watches it must not end with the caller's event loop.
-    attempt = _running[key] = detach(work) if call.tool.blocking else asyncio.create_task(work)
+    must_move = call.tool.blocking and not is_lasting(asyncio.get_running_loop())
+    attempt = _running[key] = detach(work) if must_move else asyncio.create_task(work)
     attempt.add_done_callback(lambda _: _running.get(key) is attempt and _running.pop(key))
     watched = asyncio.wrap_future(attempt)
     watched.add_done_callback(lambda _: watched.cancelled() or watched.exception())  # nobody else may look
@@ -91,7 +92,7 @@ async def _write_and_record(call: Call, intent: Write, in_doubt: bool) -> dict[s
         services.cache.clear(tenant)
     if in_doubt and not result["success"]:
         raise Crashed(f"an earlier attempt gave no answer, and a later one failed with: {result['error']}")
-    epoch = await asyncio.shield(services.database.write(ledger.finish, intent, result))
+    epoch = await services.database.write(ledger.finish, intent, result)
     call.run.is_lost |= epoch != call.run.record.epoch
     return result
 

@@ -140,7 +140,7 @@ async def _settle(call: Call, write: Write, cause: str, retries: int) -> dict[st
         asked = await database.read(requests.at, write.run_key, write.attempt_slot, "outcome_unknown")
         if rules.idempotent and write.idempotent and retries > 0 and asked is None:
             retries -= 1
-            if not await attempts.has_ended(write, max(rules.timeout, 1), stop=True):
+            if not await attempts.has_ended(write, max(rules.timeout, 1), stop=not call.tool.blocking):
                 continue
             await asyncio.sleep(BACKOFF_SECONDS * write.attempt)
             is_free, in_doubt = True, True
