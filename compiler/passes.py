@@ -29,6 +29,7 @@ from handrail.compiler.read import read
 from handrail.compiler.report import Problem, Report, TooMany
 from handrail.compiler.secrets import withhold
 from handrail.compiler.topology import Topology
+from handrail.core.collector import collecting_rarely
 from handrail.core.diagnostics import Diagnostic
 from handrail.core.errors import FlowError, InputError
 from handrail.nodes.plan import Plan
@@ -71,7 +72,7 @@ def compile_plan(
         raise InputError("a flow is named by the path of its file, not given as text")
     main = Path(os.path.normpath(Path(path).absolute()))
     compiler, plan = _Compiler(main, list(tools), stored, connect), None
-    with suppress(TooMany):
+    with suppress(TooMany), collecting_rarely():
         plan = compiler.flow(main, os.fspath(path), None)
     if plan is None or compiler.report.has_errors:
         raise FlowError(compiler.report.diagnostics)

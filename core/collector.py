@@ -1,4 +1,4 @@
-"""Fewer garbage collections while runs are at work."""
+"""Fewer garbage collections while runs, or checks of a flow, are at work."""
 
 import gc
 import os
