@@ -55,7 +55,7 @@ async def stop(tasks: Iterable["asyncio.Task[Any]"], patience: float | None = SH
 
 @contextmanager
 def at_work() -> Iterator[None]:
-    """Around each run that is being advanced, and again around work that fans out."""
+    """Around each run that is being created or advanced, and again around work that fans out."""
     _at_work.append(loop := asyncio.get_running_loop())
     try:
         yield

@@ -12,6 +12,7 @@ from handrail.checkpointers.requests import EXPIRED, VOID, RequestRecord
 from handrail.checkpointers.runs import RunRecord
 from handrail.core.errors import ConfigError, ConflictError, InputError
 from handrail.core.identity import ANONYMOUS, Identity, checked_id
+from handrail.core.loops import at_work
 from handrail.core.runs import FINAL, Run, Status
 from handrail.nodes.decisions import checked_value
 from handrail.nodes.plan import Plan
@@ -45,7 +46,8 @@ async def begin(services: Services, record: RunRecord, observer: Observer) -> Ru
 
 async def _create_owned(services: Services, record: RunRecord) -> RunRecord | None:
     record.lease_until = time.time() + runs.lease_seconds()
-    return await services.database.write(runs.create, record, services.text)
+    with at_work():
+        return await services.database.write(runs.create, record, services.text)
 
 
 async def submit(services: Services, given: Any, options: Start) -> Run:
