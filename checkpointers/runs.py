@@ -13,7 +13,7 @@ from handrail.checkpointers.database import Transaction
 from handrail.core.data import digest, pack, unpack
 from handrail.core.errors import ConfigError, ConflictError, NotFoundError
 from handrail.core.identity import Identity, checked_id
-from handrail.core.runs import FINAL, Run, Status, Usage, check_transition
+from handrail.core.runs import FINAL, INTERRUPTED, Run, Status, Usage, check_transition
 
 REMEMBERED_RUNS = 200
 DIRECT_THREAD = "graph:"
@@ -168,6 +168,9 @@ def close(tx: Transaction, run: RunRecord, status: Status, by: str = audit.SYSTE
         "UPDATE runs SET status = ?, epoch = epoch + 1, lease_until = 0, due_at = NULL, updated_at = ? WHERE key = ?",
         [str(status), time.time(), run.key],
     )
+    if (run.outcome.get("error") or "").startswith(INTERRUPTED):  # its advice on going on no longer holds
+        outcome = run.outcome | {"error": INTERRUPTED}
+        tx.execute("UPDATE runs SET outcome = ? WHERE key = ?", [pack(outcome), run.key])
     requests.void_all(tx, run.key)
 
 

@@ -181,4 +181,4 @@ def step_shape(draft: Draft, name: str) -> Shape | None:
 
 def step_schema(draft: Draft, name: str) -> Schema:
     shape = step_shape(draft, name)
-    return shape.schema if shape else {}
+    return shape.checking_schema if isinstance(shape, ModelShape) else shape.schema if shape else {}

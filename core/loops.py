@@ -14,7 +14,7 @@ T = TypeVar("T")
 SHUTDOWN_SECONDS = 10
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process id: threads do not survive a fork
-_at_work: list[asyncio.AbstractEventLoop] = []
+_at_work: list["asyncio.Task[Any]"] = []
 _starting = threading.RLock()  # a finaliser may ask for the loop at any moment
 
 
@@ -41,6 +41,8 @@ if sys.platform != "win32":
 @atexit.register
 def _shut_down() -> None:
     async def cancel_everything() -> None:
+        # Runs first: each waits for its write under way, which needs its own task and its connections.
+        await stop(asyncio.all_tasks() & set(_at_work), patience=None)
         await stop(asyncio.all_tasks() - {asyncio.current_task()})
 
     if os.getpid() in _loops:
@@ -56,16 +58,18 @@ async def stop(tasks: Iterable["asyncio.Task[Any]"], patience: float | None = SH
 @contextmanager
 def at_work() -> Iterator[None]:
     """Around each run that is being created or advanced, and again around work that fans out."""
-    _at_work.append(loop := asyncio.get_running_loop())
+    task = asyncio.current_task()
+    assert task
+    _at_work.append(task)
     try:
         yield
     finally:
-        _at_work.remove(loop)
+        _at_work.remove(task)
 
 
 def is_alone(loop: asyncio.AbstractEventLoop) -> bool:
     """Whether it is the sync API's own loop, and has the process's only work."""
-    return _at_work == [loop] and is_lasting(loop)
+    return is_lasting(loop) and [task.get_loop() for task in _at_work[:2]] == [loop]
 
 
 def is_lasting(loop: asyncio.AbstractEventLoop) -> bool:

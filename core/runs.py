@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from handrail.core.errors import ConflictError
 
+INTERRUPTED = "the run was interrupted"
+
 
 class Status(StrEnum):
     RECEIVED = "received"

@@ -1,6 +1,8 @@
 """An agent's tool node: the calls of one model turn, reads together and writes in order."""
 
+import asyncio
 import time
+from functools import partial
 from typing import Any
 
 from handrail.checkpointers import audit
@@ -131,12 +133,18 @@ async def make_call(call: Call) -> Entry:
     """Put a call through the gate, and describe it for the log."""
     name = call.tool.name
     with span("execute_tool", name) as attributes:
-        outcome = await gate.call_tool(call)
+        try:
+            outcome = await gate.call_tool(call)
+        except asyncio.CancelledError:
+            if call.under_way:  # it goes on, and the run may never be resumed to record it
+                call.under_way.add_done_callback(partial(_record_left_write, call))
+            raise
         attributes |= {
             "gen_ai.agent.name": call.node,
             "error.type": None if outcome.result["success"] else outcome.verdict,
         }
-    await _put_on_record(call, outcome)
+    if not await _is_on_record(call, outcome):
+        _put_on_record(call, outcome)
     result = {key: outcome.result[key] for key in ("success", "data", "error")}
     call.emit("tool_finished", args=outcome.args, outcome=outcome.verdict, note=outcome.note, **result)
     optional = {
@@ -149,13 +157,25 @@ async def make_call(call: Call) -> Entry:
     return {"tool": name, "args": outcome.args, "result": result} | {k: v for k, v in optional.items() if v}
 
 
-async def _put_on_record(call: Call, outcome: Outcome) -> None:
-    frame, run, payload = call.scope.frame, call.run, {"args": outcome.args, **outcome.result}
-    # A step that is run again takes its writes from the ledger. They must not read as second payments.
-    if call.past.own is not None and await run.services.database.read(
-        audit.holds, run.record.key, frame.step, call.tool.full_name, outcome.verdict, payload
-    ):
-        return
+def _payload(outcome: Outcome) -> dict[str, Any]:
+    return {"args": outcome.args, **outcome.result}
+
+
+async def _is_on_record(call: Call, outcome: Outcome) -> bool:
+    """A step that is run again takes its writes from the ledger. They must not read as second payments."""
+    run, step = call.run, call.scope.frame.step
+    return call.past.own is not None and await run.services.database.read(
+        audit.holds, run.record.key, step, call.tool.full_name, outcome.verdict, _payload(outcome)
+    )
+
+
+def _record_left_write(call: Call, write: "asyncio.Future[dict[str, Any]]") -> None:
+    if not (write.cancelled() or write.exception()):
+        _put_on_record(call, call.outcome(write.result()))
+
+
+def _put_on_record(call: Call, outcome: Outcome) -> None:
+    frame, run, payload = call.scope.frame, call.run, _payload(outcome)
     named = ((path, descend(payload, tuple(path.split(".")))) for path in call.tool.rules.audit)
     run.record.usage.tool_calls += 1
     frame.audit(

@@ -1,5 +1,6 @@
 """Waiting for people inside a graph: what an interrupt shows, and how a resume value is read."""
 
+import json
 from typing import Any, NamedTuple
 
 from langgraph.types import interrupt
@@ -7,7 +8,7 @@ from langgraph.types import interrupt
 from handrail.checkpointers import requests
 from handrail.checkpointers.database import Transaction
 from handrail.checkpointers.requests import RequestRecord
-from handrail.core.data import encodable
+from handrail.core.data import to_utf8
 from handrail.core.errors import HandrailError, InputError, NotFoundError
 from handrail.core.identity import Identity, checked_id
 from handrail.core.runs import Request
@@ -34,11 +35,18 @@ async def wait_for_an_answer(frame: Frame, request_ids: list[str]) -> None:
         shown = {"pending": [request.as_data() for request in pending], "error": problem}
         if run.takes_unnamed_answers and all(request.kind in ("approval", "review") for request in pending):
             shown |= _for_langchain_clients(pending, problem)
-        resume = interrupt(encodable(shown), response_schema=_answer_form(pending))
+        resume = interrupt(_storable(shown), response_schema=_answer_form(pending))
         try:
             await _decide(run, _read(run, resume, records, is_reviewable="action_requests" in shown))
         except HandrailError as error:
             problem = str(error)
+
+
+def _storable(shown: dict[str, Any]) -> Any:
+    """LangGraph stores an interrupt as msgpack, which holds no lone surrogate and no integer past 64 bits."""
+    return json.loads(
+        to_utf8(shown), parse_int=lambda text: text if int(text).bit_length() > 63 else int(text)
+    )
 
 
 def _answer_form(pending: list[Request]) -> dict[str, Any]:

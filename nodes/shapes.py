@@ -15,6 +15,7 @@ from handrail.core.text import listing, shorten
 Schema = dict[str, Any]
 MOST_PROBLEMS = 5
 MOST_DIGITS = 100
+TAKES_TEXT = "x-takes-text"
 _NOT_TEXT = {"number", "integer", "boolean", "object", "array", "null"}
 _OPEN_ENDED = {
     "additionalProperties",
@@ -63,6 +64,11 @@ class _LeanSchema(GenerateJsonSchema):
         return self.float_schema({"type": "float", **bounds})  # type: ignore[typeddict-item]
 
 
+class _CheckingSchema(_LeanSchema):
+    def decimal_schema(self, schema: Any) -> JsonSchemaValue:
+        return super().decimal_schema(schema) | {TAKES_TEXT: True}
+
+
 def schema_of(adapter: Any, **options: Any) -> Schema:
     schema: Schema = adapter.json_schema(schema_generator=_LeanSchema, **options)
     return schema
@@ -76,6 +82,11 @@ class ModelShape:
         self._names = {name: field.alias or name for name, field in model.model_fields.items()}
         self.schema = model.model_json_schema(schema_generator=_LeanSchema)
         self.schema.pop("title", None)
+
+    @cached_property
+    def checking_schema(self) -> Schema:
+        """It marks each Decimal, which also takes text. Models are sent `schema`, in standard keywords."""
+        return self._model.model_json_schema(schema_generator=_CheckingSchema)
 
     def check(self, value: Any) -> Checked:
         try:

@@ -21,7 +21,7 @@ from handrail.core.data import to_json
 from handrail.core.errors import HandrailError, InputError, LeaseLostError, StorageError
 from handrail.core.events import Event
 from handrail.core.loops import at_work
-from handrail.core.runs import FINAL, Request, Run, Status
+from handrail.core.runs import FINAL, INTERRUPTED, Request, Run, Status
 from handrail.core.tracing import span
 from handrail.nodes.children import run_frame
 from handrail.nodes.context import ActiveRun, Frame
@@ -154,7 +154,7 @@ def _release(
 
 def _describe(error: BaseException, goes_back: bool) -> str:
     if isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
-        return f"the run was interrupted; {'another worker goes on' if goes_back else 'resume it to go on'}"
+        return f"{INTERRUPTED}; {'another worker goes on' if goes_back else 'resume it to go on'}"
     return (
         str(error)
         if isinstance(error, HandrailError)

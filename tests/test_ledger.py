@@ -385,3 +385,26 @@ def test_a_failure_beside_an_unknown_outcome_waits_for_it_to_be_settled(project,
     assert run.status == "failed_final" and "declined" in run.error and sorted(sent) == [1, 2]
     assert project.query("SELECT state FROM ledger ORDER BY 1") == [("done",), ("failed",)]
     assert 'Outcome unknown: pay {"n":1}' in flow.decide(flow.invoke({"n": [1]}).pending[0].id, "abort").error
+
+
+@pytest.mark.parametrize("then", ["cancel", "resume"])
+def test_a_write_that_ends_after_an_interruption_is_on_record_once(project, then):
+    begun = threading.Event()
+
+    @tool(risk="write_reversible")
+    async def pay():
+        begun.set()
+        await asyncio.sleep(0.3)
+
+    project.script("clerk", call("pay"), say())
+    flow = project.one_agent("pay", tools=[pay])
+    events = flow.stream("go", run_id="r")
+    next(events)
+    assert begun.wait(30)
+    events.close()
+    run = getattr(flow, then)("r")
+    assert run.error == ("the run was interrupted" if then == "cancel" else None)
+    assert run.usage.tool_calls == 1
+    assert [(event.subject, event.outcome) for event in flow.audit("r") if event.kind == "tool"] == [
+        ("pay", "ok")
+    ]

@@ -57,3 +57,24 @@ def test_neither_an_input_nor_an_edit_is_rounded(project):
     (request,) = project.json("run", "flow.yaml", '{"amount": 1}', expect=3)["pending"]
     assert "more digits" in project.cli("decide", request["id"], "edit", "--value", bare, expect=2).stderr
     assert project.json("decide", request["id"], "edit", "--value", quoted)["output"] == LONG
+
+
+@pytest.mark.parametrize("amount", [LONG, str(2**64 + 1)])
+def test_a_text_field_carries_it_to_a_step_and_past_an_approval(project, amount):
+    project.write("tools.py", TOOLS)
+    text = (
+        "{flow: f, input: {amount: string}, step: {name: s, tool: pay, args: {amount: '{{ input.amount }}'}}}"
+    )
+    flow = project.compile(text)
+    (request,) = flow.invoke({"amount": amount}).pending
+    assert str(request.args["amount"]) == amount
+    assert flow.decide(request.id, "approve").output == amount
+
+
+def test_a_text_field_does_not_fit_a_float(project):
+    project.write("tools.py", TOOLS.replace("amount: Decimal", "amount: float"))
+    text = (
+        "{flow: f, input: {amount: string}, step: {name: s, tool: pay, args: {amount: '{{ input.amount }}'}}}"
+    )
+    with pytest.raises(handrail.FlowError, match="type-mismatch"):
+        project.compile(text)

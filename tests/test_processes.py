@@ -75,3 +75,29 @@ def test_children_forked_while_runs_are_at_work_can_run_and_close(project):
 def test_a_program_exits_with_a_stream_left_unfinished(project):
     done = program(project, "events = flow.stream('A'); next(events); raise SystemExit(7)")
     assert (done.returncode, done.stderr.count("Traceback")) == (7, 0)
+
+
+@pytest.mark.parametrize("definition", ["def", "async def"])
+def test_a_program_that_exits_first_finishes_its_write(project, definition):
+    sleep = "time.sleep" if definition == "def" else "await asyncio.sleep"
+    project.write("slow.yaml", "{flow: slow, step: {name: s, tool: pay}}")
+    done = program(
+        project,
+        f"""
+        import asyncio, threading, time
+        begun = threading.Event()
+
+        @handrail.tool(risk="write_reversible")
+        {definition} pay():
+            begun.set()
+            {sleep}(0.5)
+            return "paid"
+
+        flow = handrail.compile("slow.yaml", tools=[pay])
+        events = flow.stream("go")
+        next(events)
+        begun.wait()
+        """,
+    )
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    assert project.query("SELECT state FROM ledger") == [("done",)]

@@ -21,7 +21,7 @@ from handrail.compiler.report import Problem
 from handrail.compiler.topology import Topology
 from handrail.compiler.types import STRING, Typed, Types, described, kind_of
 from handrail.core.text import suggest
-from handrail.nodes.shapes import Schema, resolve
+from handrail.nodes.shapes import TAKES_TEXT, Schema, resolve
 from handrail.nodes.tools.tool import logical_name
 
 
@@ -52,6 +52,8 @@ class _Checker:
             if typed.is_optional and use.arguments:
                 use.arguments.optional.add(path)
             given, wanted = kind_of(typed.schema) if alone else "string", kind_of(use.expected)
+            if given == "string" and use.expected.get(TAKES_TEXT):
+                continue
             if given and wanted and given != wanted and (alone or wanted in ("array", "object")):
                 what = f"'{path}' is {described(typed.schema)}" if alone else "this is text"
                 hint = "name a list" if use.site.kind == "list" else "pass a value of that type"

@@ -67,9 +67,10 @@ async def write(call: Call, intent: Write, in_doubt: bool = False) -> dict[str, 
     watched = asyncio.wrap_future(attempt)
     watched.add_done_callback(lambda _: watched.cancelled() or watched.exception())  # nobody else may look
     deadline = asyncio.get_running_loop().time() + call.tool.rules.timeout
-    call.run.writing[watched] = deadline
+    call.run.writing[watched], call.under_way = deadline, watched
     await asyncio.wait([watched], timeout=call.tool.rules.timeout)
     del call.run.writing[watched]
+    call.under_way = None
     if not watched.done() or watched.cancelled():
         raise Crashed(_too_slow(call))
     result: dict[str, Any] = watched.result()

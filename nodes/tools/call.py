@@ -1,5 +1,6 @@
 """One tool call on its way through the gate."""
 
+import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -69,6 +70,8 @@ class Call:
     is_repeat: bool = False
     has_intent: bool = False
     sent_at: float | None = None
+    under_way: "asyncio.Future[dict[str, Any]] | None" = None
+    """Its write, while the gate waits for it."""
 
     def __post_init__(self) -> None:
         # What was proposed is part of the slot, so that a fork which proposes something else in the same
