@@ -3,11 +3,17 @@
 import json
 import re
 import shutil
+import socket
+import threading
 
 import pytest
+import uvicorn
+from fastapi import FastAPI
 from playwright.sync_api import expect, sync_playwright
 from support.project import ROOT, call, require_program, say
 from support.serving import serve
+
+import handrail
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-pings"]
 PHONE = {"width": 375, "height": 720}
@@ -321,6 +327,21 @@ def test_signing_in_and_recovering_from_failures(project, visit):
     expect(page.locator(".alert")).to_contain_text("Not found.")
     press(page, "Sign out")
     expect(page.get_by_label("Access token")).to_be_visible()
+
+
+def test_a_stranger_to_the_host_app_is_told_to_sign_in_there(project, visit):
+    host = FastAPI()
+    handrail.mount(host, project.one_agent(), path="/handrail", identify=lambda request: None)
+    listener = project.enter_context(socket.create_server(("127.0.0.1", 0)))
+    server = uvicorn.Server(uvicorn.Config(host, log_config=None, loop="asyncio", ws="none"))
+    serving = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    link = f"http://127.0.0.1:{listener.getsockname()[1]}/handrail/"
+    serving.start()
+    project.callback(serving.join)
+    project.callback(setattr, server, "should_exit", True)
+    page = visit(link, expected_errors="401")
+    expect(page.get_by_text("Sign in to the application that this page belongs to")).to_be_visible()
+    expect(page.get_by_label("Access token")).to_have_count(0)
 
 
 def test_a_run_from_elsewhere_and_text_that_is_streamed_twice(project, visit):

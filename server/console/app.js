@@ -98,7 +98,7 @@ function askToSignIn({ type }) {
   session.abort();
   [nav, account, banner].forEach((part) => fill(part));
   fill(main, type === "stranger" ? hostNotice() : signInForm());
-  main.querySelector("input").focus();
+  main.querySelector("input")?.focus();
 }
 
 for (const type of ["unauthorized", "stranger"]) news.addEventListener(type, askToSignIn, { once: true });
