@@ -6,7 +6,7 @@ from pathlib import Path as FilePath
 from typing import Any, Literal
 
 from handrail.compiler.language.condition_parser import parse_condition
-from handrail.compiler.language.conditions import Condition
+from handrail.compiler.language.conditions import Condition, paths_in
 from handrail.compiler.language.paths import Path
 from handrail.compiler.language.schema import FlowEntry, NodeEntry, RouteEntry, ToolEntry
 from handrail.compiler.language.source import Text
@@ -38,6 +38,12 @@ class Use:
     site: Site
     expected: Schema = field(default_factory=dict)
     arguments: Arguments | None = None
+
+    @property
+    def paths(self) -> Iterable[Path]:
+        if isinstance(self.expression, Condition):
+            return paths_in(self.expression.root)
+        return self.expression.paths if isinstance(self.expression, Template) else [self.expression]
 
 
 @dataclass(frozen=True)

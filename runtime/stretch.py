@@ -142,10 +142,8 @@ def _release(
 ) -> tuple[Status, dict[str, Any], list[Request]]:
     """A run that ends with a write in doubt has failed, and says which."""
     if status in FINAL and (doubts := ledger.in_doubt(tx, record.key)):
-        unknown, error = (
-            ", ".join(f"{write.tool} {to_json(write.args)}" for write in doubts),
-            outcome["error"],
-        )
+        unknown = ", ".join(f"{write.tool} {to_json(write.args)}" for write in doubts)
+        error = outcome["error"]
         if "Outcome unknown" not in (error or ""):
             error = f"{(error or 'the run went on past a write').rstrip('.')}. Outcome unknown: {unknown}."
         status, outcome = Status.FAILED_FINAL, outcome | {"output": None, "error": error}

@@ -16,7 +16,6 @@ from handrail.compiler.language.conditions import (
     children,
 )
 from handrail.compiler.language.paths import Path
-from handrail.compiler.language.templates import Template
 from handrail.compiler.report import Problem
 from handrail.compiler.topology import Topology
 from handrail.compiler.types import STRING, Typed, Types, described, kind_of
@@ -47,7 +46,7 @@ class _Checker:
         expression = use.expression
         assert not isinstance(expression, Condition)
         alone = expression if isinstance(expression, Path) else expression.alone
-        for path in expression.paths if isinstance(expression, Template) else [expression]:
+        for path in use.paths:
             typed = self._path(path, use.site)
             if typed.is_optional and use.arguments:
                 use.arguments.optional.add(path)

@@ -1,7 +1,6 @@
 """Mistakes in the shape of the graph."""
 
 from collections import deque
-from collections.abc import Iterable
 from itertools import product
 from math import prod
 from typing import Any
@@ -18,7 +17,6 @@ from handrail.compiler.language.conditions import (
 )
 from handrail.compiler.language.paths import Path
 from handrail.compiler.language.schema import ReviewEntry
-from handrail.compiler.language.templates import Template
 from handrail.compiler.topology import Topology
 from handrail.compiler.types import Types
 from handrail.core.graphs import reachable
@@ -167,7 +165,7 @@ def check_reachable(draft: Draft, topology: Topology) -> None:
 
 def check_reviews(draft: Draft, topology: Topology) -> None:
     """If nothing reads a decision, rejecting does the same as approving."""
-    paths = (path for use in draft.uses for path in _paths_of(use.expression))
+    paths = (path for use in draft.uses for path in use.paths)
     read = {path.parts[0] for path in paths if path.parts[2:] in ((), ("decision",))}
     for name, entry in draft.nodes.items() if not draft.report.has_errors else ():
         goes_on = any(bound.route.targets for bound in draft.routes.get(name, ()))
@@ -175,12 +173,6 @@ def check_reviews(draft: Draft, topology: Topology) -> None:
             message = f"nothing reads the decision of '{name}', so the flow goes on after a rejection too"
             hint = f'give its route `condition: {name}.result.decision == "approve"`'
             draft.report.add(entry.name, "unread-review", message, hint)
-
-
-def _paths_of(expression: Condition | Template | Path) -> Iterable[Path]:
-    if isinstance(expression, Condition):
-        return paths_in(expression.root)
-    return expression.paths if isinstance(expression, Template) else [expression]
 
 
 def check_joins(draft: Draft, topology: Topology) -> None:
