@@ -7,7 +7,7 @@ from hashlib import blake2b
 from typing import Any, Literal, NamedTuple
 
 from handrail.checkpointers.database import Transaction
-from handrail.core.data import pack, unpack
+from handrail.core.data import decoding, pack, unpack
 
 Kind = Literal["status", "model", "tool", "refusal", "route", "fallback", "request", "decision"]
 SYSTEM = "handrail"
@@ -61,13 +61,6 @@ def _digest(run_key: str, payload: Any) -> str:
     return blake2b(pack(payload), digest_size=8, key=run_key.encode()).hexdigest()
 
 
-def holds(tx: Transaction, run_key: str, step: int, subject: str, outcome: str, payload: Any) -> bool:
-    query = (
-        "SELECT 1 FROM audit WHERE run_key = ? AND step = ? AND subject = ? AND outcome = ? AND digest = ?"
-    )
-    return bool(tx.execute(query, [run_key, step, subject, outcome, _digest(run_key, payload)]).fetchall())
-
-
 def append(tx: Transaction, run_key: str, events: Sequence[AuditEvent]) -> None:
     for start in range(0, len(events), 50):
         some = events[start : start + 50]
@@ -91,4 +84,5 @@ def record(
 def of_run(tx: Transaction, run_key: str) -> list[AuditEvent]:
     query = f"SELECT {', '.join(AuditEvent._fields)} FROM audit WHERE run_key = ? ORDER BY at, ordinal"
     events = map(AuditEvent._make, tx.execute(query, [run_key]).fetchall())
-    return [each._replace(kept=unpack(each.kept)) for each in events]
+    with decoding("an event in the audit trail"):
+        return [each._replace(kept=unpack(each.kept)) for each in events]

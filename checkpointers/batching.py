@@ -40,9 +40,15 @@ class BatchingDatabase(ABC):
     engine_errors: tuple[type[Exception], ...]
     threads: int
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self) -> None:
         self._reset()
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @abstractmethod
+    def purge(self) -> None: ...
 
     @abstractmethod
     def _transaction(self, writes: bool) -> AbstractContextManager[Transaction]: ...
@@ -131,9 +137,11 @@ class BatchingDatabase(ABC):
             while jobs:
                 jobs = self._attempt(jobs)
         except Exception as error:
-            broken = StorageError(f"cannot use the database {self.name}: {' '.join(str(error).split())}")
             for job in jobs:
-                job.error = broken if isinstance(error, self.engine_errors) else error
+                job.error = self._unusable(error) if isinstance(error, self.engine_errors) else error
+
+    def _unusable(self, error: Exception) -> StorageError:
+        return StorageError(f"cannot use the database {self.name}: {' '.join(str(error).split())}")
 
     def _attempt(self, jobs: list[Job]) -> list[Job]:
         """Commit all the jobs, or roll back and return those to try again without the one that raised."""

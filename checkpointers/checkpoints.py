@@ -50,13 +50,13 @@ def exists(tx: Transaction, thread_id: str) -> bool:
     return bool(tx.execute("SELECT 1 FROM checkpoints WHERE thread_id = ? LIMIT 1", [thread_id]).fetchall())
 
 
-def _of_run(run_key: str) -> tuple[str, list[str]]:
+def of_run(run_key: str) -> tuple[str, list[str]]:
     """Its own thread, and those of its items and sub-flows, which go on with a slash."""
     return "thread_id >= ? AND thread_id < ?", [run_key, f"{run_key}0"]
 
 
 def threads_of_run(tx: Transaction, run_key: str) -> list[str]:
-    where, parameters = _of_run(run_key)
+    where, parameters = of_run(run_key)
     rows = tx.execute(f"SELECT DISTINCT thread_id FROM checkpoints WHERE {where}", parameters)
     return [thread_id for (thread_id,) in rows.fetchall()]
 
@@ -105,7 +105,7 @@ def delete_thread(tx: Transaction, thread_id: str) -> None:
 
 
 def delete_run(tx: Transaction, run_key: str) -> None:
-    _delete(tx, *_of_run(run_key))
+    _delete(tx, *of_run(run_key))
 
 
 def _delete(tx: Transaction, where: str, parameters: list[str]) -> None:

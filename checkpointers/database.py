@@ -1,19 +1,10 @@
 """The seam between the stores, which are plain functions of a transaction, and a database engine."""
 
-import os
-import re
-from collections.abc import Callable, Sequence
-from importlib.resources import files
-from pathlib import Path
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
-from handrail.core.errors import ConfigError, StorageError, needs_extra
-
 T = TypeVar("T")
-DEFAULT_URL = "sqlite:///.handrail/runs.db"
-_NO_FILE = re.compile(
-    r"://|^\s*(sqlite|postgres)[\w+]*:|:.*@|(^|\s)(host|dbname|user|password)\s*=", re.IGNORECASE
-)
 
 
 class Rows(Protocol):
@@ -34,50 +25,44 @@ class Database(Protocol):
     is committed, even if the caller is cancelled.
     """
 
-    name: str
-
+    @property
+    def name(self) -> str: ...
     async def write(self, work: Callable[..., T], *args: Any) -> T: ...
     async def read(self, work: Callable[..., T], *args: Any) -> T: ...
     def read_now(self, work: Callable[..., T], *args: Any) -> T: ...
     def write_now(self, work: Callable[..., T], *args: Any) -> T: ...
     def close(self) -> None: ...
 
-
-def open_database(url: str | os.PathLike[str] | None, *, create: bool = True) -> Database:
-    """Nothing is opened until the first transaction."""
-    url = os.fspath(url or os.environ.get("HANDRAIL_DB") or DEFAULT_URL)
-    if url.startswith(("postgresql://", "postgres://")):
-        with needs_extra("postgres", "PostgreSQL"):
-            from handrail.checkpointers.postgres import PostgresDatabase
-        return PostgresDatabase(url)
-    from handrail.checkpointers.sqlite import SqliteDatabase
-
-    path = url.removeprefix("sqlite:///")
-    if not path or _NO_FILE.search(path):
-        scheme = re.split(r"[^\w+]", url)[0]  # the rest may hold a password
-        raise ConfigError(
-            f"cannot use this '{scheme}' database URL; write sqlite:///PATH or postgresql://..."
-        )
-    return SqliteDatabase(None if path == ":memory:" else Path(path).expanduser().absolute(), create)
+    def purge(self) -> None:
+        """Take what has been deleted out of the engine's log, where that can be done."""
 
 
-def migrations() -> list[str]:
-    scripts = [
-        file for file in files("handrail.checkpointers.migrations").iterdir() if file.name.endswith(".sql")
-    ]
-    return [file.read_text("utf-8") for file in sorted(scripts, key=lambda file: file.name)]
+def stop_writers(tx: Transaction, table: str) -> None:
+    """Until this transaction ends. SQLite has one writer anyway."""
+    if not isinstance(tx, sqlite3.Connection):
+        tx.execute(f"LOCK TABLE {table} IN SHARE ROW EXCLUSIVE MODE")
 
 
-def migrate(tx: Transaction) -> None:
-    tx.execute("CREATE TABLE IF NOT EXISTS handrail_schema (version INTEGER PRIMARY KEY)")
-    (current,) = tx.execute("SELECT COALESCE(MAX(version), 0) FROM handrail_schema").fetchone()
-    scripts = migrations()
-    if current > len(scripts):
-        raise StorageError(
-            f"the database has schema version {current}, from a newer Handrail; "
-            f"this one knows up to version {len(scripts)}"
-        )
-    for version, script in enumerate(scripts[current:], current + 1):
-        for statement in filter(str.strip, script.split(";\n")):
-            tx.execute(statement)
-        tx.execute("INSERT INTO handrail_schema VALUES (?)", [version])
+def starting_with(column: str, prefix: str) -> tuple[str, list[str]]:
+    """A test that can use an index, and its parameters."""
+    if not prefix:
+        return "1 = 1", []
+    return f"{column} >= ? AND {column} < ?", [prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)]
+
+
+def in_pages(
+    tx: Transaction,
+    table: str,
+    key: Sequence[str],
+    columns: str,
+    where: str = "1 = 1",
+    parameters: Sequence[Any] = (),
+    size: int = 1000,
+) -> Iterator[Any]:
+    """Each row's key and then its `columns`, without holding the whole table in memory."""
+    order, last = ", ".join(key), [""] * len(key)
+    query = f"""SELECT {order}, {columns} FROM {table}
+        WHERE {where} AND ({order}) > ({", ".join("?" * len(key))}) ORDER BY {order} LIMIT {size}"""
+    while rows := tx.execute(query, [*parameters, *last]).fetchall():
+        yield from rows
+        last = rows[-1][: len(key)]

@@ -1,6 +1,7 @@
 """Runs that a worker should pick up: submitted, left by a dead owner, or no longer waiting for anything."""
 
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from handrail.checkpointers import runs
@@ -25,11 +26,11 @@ def find(tx: Transaction, flow_name: str, limit: int) -> list[Due]:
     return unowned(tx, flow_name, limit)
 
 
-def unowned(tx: Transaction, flow_name: str, limit: int) -> list[Due]:
-    now = time.time()
-    query = """SELECT key, tenant, due_at FROM runs WHERE flow_name = ? AND due_at <= ? AND lease_until <= ?
-        ORDER BY due_at LIMIT ?"""
-    return [Due(*row) for row in tx.execute(query, [flow_name, now, now, limit]).fetchall()]
+def unowned(tx: Transaction, flow_name: str, limit: int, but_tenants: Sequence[str] = ()) -> list[Due]:
+    now, others = time.time(), " AND tenant <> ?" * len(but_tenants)
+    query = f"""SELECT key, tenant, due_at FROM runs WHERE flow_name = ? AND due_at <= ? AND lease_until <= ?
+        {others} ORDER BY due_at LIMIT ?"""
+    return [Due(*row) for row in tx.execute(query, [flow_name, now, now, *but_tenants, limit]).fetchall()]
 
 
 def waiting_on_thread(tx: Transaction, new: RunRecord) -> RunRecord | None:
@@ -46,9 +47,18 @@ def mark_queued(tx: Transaction, queued: list[Due]) -> None:
         tx.execute("UPDATE runs SET due_at = NULL WHERE key = ? AND due_at = ?", [run.key, run.due_at])
 
 
-def wake(tx: Transaction, key: str) -> bool:
+def wake(tx: Transaction, key: str, in_seconds: float = 0) -> bool:
     """Have a worker look at a run. False if an owner's lease holds."""
-    now = time.time()
-    return bool(
-        tx.execute("UPDATE runs SET due_at = ? WHERE key = ? AND lease_until <= ?", [now, key, now]).rowcount
-    )
+    now, update = time.time(), "UPDATE runs SET due_at = ? WHERE key = ? AND lease_until <= ?"
+    return bool(tx.execute(update, [now + in_seconds, key, now]).rowcount)
+
+
+def queue(tx: Transaction, key: str) -> None:
+    """Leave a run that has had its answer to whichever server or worker has room."""
+    waiting = "key = ? AND direct = 0 AND status = 'waiting_human'"
+    tx.execute(f"UPDATE runs SET status = 'received', due_at = ? WHERE {waiting}", [time.time(), key])
+
+
+def takeovers_if_claimed(tx: Transaction, key: str) -> int:
+    query = "SELECT takeovers + 1 FROM runs WHERE key = ? AND lease_until > 0"
+    return next((count for (count,) in tx.execute(query, [key]).fetchall()), 0)

@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from handrail.checkpointers import requests, runs
+from handrail.checkpointers import requests
 from handrail.checkpointers.database import Transaction
-from handrail.checkpointers.listing import Filter, Position
+from handrail.checkpointers.listing import Filter, Position, RunSummary, summaries
 from handrail.checkpointers.requests import RequestRecord
 from handrail.checkpointers.runs import RunRecord
 
@@ -16,12 +16,11 @@ LATEST_RETRY = 600
 
 class Item(NamedTuple):
     record: RequestRecord
-    run: RunRecord
+    run: RunSummary | RunRecord
 
 
 def item(tx: Transaction, request_id: str, tenant: str | None) -> Item:
-    record = requests.get(tx, request_id, tenant)
-    return Item(record, runs.get(tx, record.run_key))
+    return _items(tx, [requests.get(tx, request_id, tenant)])[0]
 
 
 def _of_runs(which: Filter) -> tuple[str, list[object]]:
@@ -30,15 +29,17 @@ def _of_runs(which: Filter) -> tuple[str, list[object]]:
 
 
 def _items(tx: Transaction, records: Sequence[RequestRecord]) -> list[Item]:
-    by_key = {key: runs.get(tx, key) for key in {record.run_key for record in records}}
-    return [Item(record, by_key[record.run_key]) for record in records]
+    keys = list({record.run_key for record in records})
+    found = summaries(tx, f"key IN ({', '.join('?' * len(keys))})", keys) if keys else []
+    by_key = {run.key: run for run in found}
+    return [Item(record, by_key[record.run_key]) for record in records if record.run_key in by_key]
 
 
 def waiting(tx: Transaction, which: Filter, after: Position | None, limit: int) -> list[Item]:
     """Oldest first."""
     where, parameters = _of_runs(which)
     where += " AND (created_at, id) > (?, ?) ORDER BY created_at, id LIMIT ?"
-    return _items(tx, requests.select(tx, where, [*parameters, *(after or (0.0, "")), limit]))
+    return _items(tx, requests.for_a_list(tx, where, [*parameters, *(after or (0.0, "")), limit]))
 
 
 def count(tx: Transaction, which: Filter) -> int:
@@ -49,7 +50,7 @@ def count(tx: Transaction, which: Filter) -> int:
 def to_announce(tx: Transaction, which: Filter, limit: int) -> list[Item]:
     where, parameters = _of_runs(which)
     where += " AND announce_at <= ? ORDER BY announce_at LIMIT ?"
-    return _items(tx, requests.select(tx, where, [*parameters, time.time(), limit]))
+    return _items(tx, requests.for_a_list(tx, where, [*parameters, time.time(), limit]))
 
 
 def begin_announcing(tx: Transaction, record: RequestRecord) -> bool:

@@ -1,10 +1,14 @@
 """Durable memory: what is remembered about one user of one tenant, with its source and expiry."""
 
+import logging
 import time
 from typing import Any, NamedTuple
 
 from handrail.checkpointers.database import Transaction
-from handrail.core.data import pack, unpack
+from handrail.core.data import decoding, pack, unpack
+from handrail.core.errors import StorageError
+
+log = logging.getLogger("handrail")
 
 
 class Memory(NamedTuple):
@@ -36,7 +40,16 @@ def find(tx: Transaction, tenant: str, user: str | None = None, key: str | None 
     where = " AND ".join(f"{column} = ?" for column in given)
     query = f"SELECT * FROM memory WHERE {where} AND (expires_at IS NULL OR expires_at > ?) ORDER BY updated_at DESC"
     rows = tx.execute(query, [*given.values(), time.time()]).fetchall()
-    return [Memory._make([*row[:3], unpack(row[3]), unpack(row[4]), *row[5:]]) for row in rows]
+    found = []
+    for row in rows:
+        try:
+            with decoding(f"the memory '{row[2]}'"):
+                found.append(Memory._make([*row[:3], unpack(row[3]), unpack(row[4]), *row[5:]]))
+        except StorageError as error:
+            if key is not None:
+                raise
+            log.warning("%s", error)
+    return found
 
 
 def delete(tx: Transaction, tenant: str, user: str, key: str) -> bool:

@@ -14,7 +14,8 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random_exponential
 
 from handrail.checkpointers.batching import BatchingDatabase, Job
-from handrail.checkpointers.database import Rows, Transaction, migrate
+from handrail.checkpointers.database import Rows, Transaction
+from handrail.checkpointers.migrations import migrate
 from handrail.core.errors import ConfigError
 
 OUTAGE_SECONDS = 20
@@ -33,7 +34,7 @@ _DEFAULTS = {
 
 @lru_cache(maxsize=512)
 def in_dialect(sql: str) -> bytes:
-    if "CREATE TABLE" in sql:  # ids and paths are compared byte by byte, as in SQLite
+    if "CREATE TABLE" in sql or "ADD COLUMN" in sql:  # ids and paths are compared byte by byte, as in SQLite
         sql = (
             sql.replace(" BLOB", " BYTEA").replace(" TEXT", ' TEXT COLLATE "C"').replace(" WITHOUT ROWID", "")
         )
@@ -70,7 +71,14 @@ class PostgresDatabase(BatchingDatabase):
             raise ConfigError(
                 "the database URL is not valid; write postgresql://USER:PASSWORD@HOST/NAME"
             ) from None
-        super().__init__(f"{self.settings.get('dbname', '')} on {self.settings.get('host', 'this machine')}")
+        super().__init__()
+
+    @property
+    def name(self) -> str:
+        return f"{self.settings.get('dbname', '')} on {self.settings.get('host', 'this machine')}"
+
+    def purge(self) -> None:
+        """No client can: the server reuses its log and its dead rows in its own time."""
 
     def _reset(self) -> None:
         super()._reset()

@@ -7,15 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from handrail.checkpointers import audit
-from handrail.checkpointers.database import Transaction
-from handrail.core.data import pack, unpack
-from handrail.core.errors import ConflictError, NotFoundError
+from handrail.checkpointers.database import Transaction, starting_with
+from handrail.core.data import decoding, pack, unpack
+from handrail.core.errors import ConflictError, NotFoundError, StorageError
 from handrail.core.identity import checked_id
-from handrail.core.runs import Request, RequestKind
+from handrail.core.runs import DECISIONS, Request, RequestKind
 
 # How a request ends when no person answers it.
 EXPIRED = "expired"
 VOID = "void"
+ASKED_AGAIN = "+"
+"""Added to a call's slot for each further approval that it needs."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class RequestRecord:
     value: Any = None
     decided_by: str | None = None
     created_at: float = 0
+    similar: Sequence[str] = ()
+    """The folded `once_per` keys that whoever decides is told are taken."""
 
     @property
     def id(self) -> str:
@@ -51,29 +55,44 @@ def select(tx: Transaction, where: str, parameters: Sequence[Any]) -> list[Reque
     return [_record(row) for row in tx.execute(f"{_SELECT} WHERE {where}", parameters).fetchall()]
 
 
+def for_a_list(tx: Transaction, where: str, parameters: Sequence[Any]) -> list[RequestRecord]:
+    """One that is damaged says so, in place of its reason."""
+    records = []
+    for row in tx.execute(f"{_SELECT} WHERE {where}", parameters).fetchall():
+        try:
+            records.append(_record(row))
+        except StorageError as error:
+            kind: RequestKind = row[1] if row[1] in DECISIONS else "fallback"
+            records.append(
+                RequestRecord(Request(row[0], kind, "", str(error)), row[4], row[5], created_at=row[-1])
+            )
+    return records
+
+
 def _record(row: Any) -> RequestRecord:
-    request_id, kind, detail, expires_at, run_key, slot, digest, subject, decision, value, *closing = row
-    fields = unpack(detail)
-    origin, proposed, approvers = (fields.pop(name) for name in ("origin", "proposed", "approvers"))
-    request = Request(request_id, kind, approvers=tuple(approvers), expires_at=expires_at, **fields)
-    return RequestRecord(
-        request,
-        run_key,
-        slot,
-        digest,
-        subject,
-        origin and tuple(origin),
-        proposed,
-        decision,
-        unpack(value),
-        *closing,
+    request_id, kind, detail, expires_at, run_key, slot, digest, subject, decision, value, by, created_at = (
+        row
     )
+    with decoding(f"request {request_id}"):
+        if kind not in DECISIONS:
+            raise ValueError(kind)
+        fields = unpack(detail)
+        origin, proposed, approvers = (fields.pop(name) for name in ("origin", "proposed", "approvers"))
+        similar = fields.pop("similar", ())
+        request = Request(request_id, kind, approvers=tuple(approvers), expires_at=expires_at, **fields)
+        return RequestRecord(
+            request, run_key, slot, digest, subject, origin and tuple(origin), proposed, decision,
+            unpack(value), by, created_at, similar,
+        )  # fmt: skip
 
 
 def open_once(tx: Transaction, new: RequestRecord) -> RequestRecord:
     """Open a request, or return the one that this place in the run has already made."""
     request = new.request
     detail = {name: getattr(request, name) for name in ("node", "reason", "tool", "args", "approvers")}
+    detail |= {
+        name: value for name, value in [("visible", request.visible), ("similar", new.similar)] if value
+    }
     opened = tx.execute(
         """INSERT INTO requests (id, run_key, slot, kind, subject, digest, detail, expires_at, created_at)
         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run_key, slot, kind) DO NOTHING""",
@@ -125,15 +144,16 @@ def approvals_bearing_on(
     tx: Transaction, run_key: str, slot: str, tool: str, digest: str | None
 ) -> list[RequestRecord]:
     """This call's own approval, those of equal calls, and those of the tool that met an objection."""
-    tests = {
-        "slot = ?": slot,
-        "digest = ? AND COALESCE(decision, 'approve') = 'approve'": digest,
-        f"decision IN ('reject', 'edit', '{EXPIRED}') AND subject = ?": tool,
+    tests: dict[str, list[str | None]] = {
+        "slot >= ? AND slot < ?": [slot, slot + chr(ord(ASKED_AGAIN) + 1)],
+        "digest = ? AND COALESCE(decision, 'approve') = 'approve'": [digest],
+        f"decision IN ('reject', 'edit', '{EXPIRED}') AND subject = ?": [tool],
     }
     where = f" UNION ALL {_SELECT} WHERE ".join(
         f"run_key = ? AND kind = 'approval' AND {test}" for test in tests
     )
-    return select(tx, where, [parameter for value in tests.values() for parameter in (run_key, value)])
+    found = select(tx, where, [parameter for values in tests.values() for parameter in (run_key, *values)])
+    return list({record.id: record for record in found}.values())
 
 
 def extensions(tx: Transaction, run_key: str, limit: str) -> int:
@@ -190,8 +210,6 @@ def void(tx: Transaction, run_key: str, slot: str, why: str) -> int:
 
 
 def void_under(tx: Transaction, run_key: str, path: str, why: str) -> None:
-    _close(tx, VOID, why, "run_key = ? AND substr(slot, 1, length(?)) = ?", [run_key, path, path])
-
-
-def void_all(tx: Transaction, run_key: str) -> None:
-    _close(tx, VOID, "its run has ended", "run_key = ?", [run_key])
+    """Not those about a write that may have happened, which matters whatever becomes of the run."""
+    inside, bounds = starting_with("slot", path)
+    _close(tx, VOID, why, f"run_key = ? AND kind <> 'outcome_unknown' AND {inside}", [run_key, *bounds])

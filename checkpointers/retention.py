@@ -1,18 +1,26 @@
 """Removing runs: the old ones, or one user's. Business keys stay, so nothing is paid again."""
 
 import time
+from typing import NamedTuple
 
-from handrail.checkpointers import checkpoints, runs
+from handrail.checkpointers import checkpoints, erasure, runs
 from handrail.checkpointers.database import Database, Transaction
 from handrail.checkpointers.runs import DIRECT_THREAD, ENDED
 
 BATCH = 200
-ERASED = "(erased)"
+
+
+class Erased(NamedTuple):
+    runs: int
+    memories: int
+    live_runs: int
+    """Other users' runs that still act on the person's name or comment, and lose it when they end."""
 
 
 def prune(database: Database, before: float, tenant: str | None) -> int:
     """A thread goes whole or not at all, since a later run relies on the writes of earlier ones."""
     where = f"""status IN {ENDED} AND updated_at < ? AND created_at < ? AND tenant = COALESCE(?, tenant)
+        AND NOT EXISTS (SELECT 1 FROM requests WHERE run_key = key AND decision IS NULL)
         AND NOT EXISTS (
             SELECT 1 FROM threads JOIN runs latest ON latest.key = threads.latest_run
             WHERE threads.tenant = runs.tenant AND threads.id = runs.thread
@@ -22,22 +30,17 @@ def prune(database: Database, before: float, tenant: str | None) -> int:
     return _delete_runs(database, where, [before, before, tenant, before])
 
 
-def erase(database: Database, tenant: str, user: str) -> tuple[int, int]:
-    """Returns how many runs and memories went. A live run stops at its next write, as if cancelled."""
-    return _delete_runs(database, "tenant = ? AND user_id = ?", [tenant, user]), database.write_now(
-        _forget, tenant, user
-    )
+def erase(database: Database, tenant: str, user: str) -> Erased:
+    """A live run of the user's own stops at its next write, as if cancelled."""
+    run_count = _delete_runs(database, "tenant = ? AND user_id = ?", [tenant, user])
+    others = database.read_now(erasure.runs_with, tenant, user)
+    live_runs = sum(not database.write_now(erasure.erase_from, key, user) for key in others)
+    memories = database.write_now(_forget, tenant, user)
+    database.purge()
+    return Erased(run_count, memories, live_runs)
 
 
 def _forget(tx: Transaction, tenant: str, user: str) -> int:
-    of_tenant = "run_key IN (SELECT key FROM runs WHERE tenant = ?)"
-    tx.execute(
-        f"UPDATE requests SET decided_by = ? WHERE decided_by = ? AND {of_tenant}", [ERASED, user, tenant]
-    )
-    by_person = "kind IN ('decision', 'status')"
-    tx.execute(
-        f"UPDATE audit SET actor = ? WHERE actor = ? AND {by_person} AND {of_tenant}", [ERASED, user, tenant]
-    )
     return tx.execute("DELETE FROM memory WHERE tenant = ? AND user_id = ?", [tenant, user]).rowcount
 
 
@@ -53,7 +56,7 @@ def _delete_runs(database: Database, where: str, parameters: list[object]) -> in
 def _delete(tx: Transaction, found: list[tuple[str, str, str | None, int]]) -> None:
     for key, tenant, thread, is_direct in found:
         runs.lock(tx, key)
-        for table in ("audit", "events", "requests", "ledger"):
+        for table in ("audit", "events", "requests", "ledger", "run_data"):
             tx.execute(f"DELETE FROM {table} WHERE run_key = ?", [key])
         checkpoints.delete_run(tx, key)
         gone = tx.execute(

@@ -2,7 +2,6 @@
 
 import inspect
 import threading
-import zlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -23,23 +22,15 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from handrail.checkpointers import changes, checkpoints
 from handrail.checkpointers.database import Database
+from handrail.checkpointers.encoding import PLAIN, as_plain, from_plain
 from handrail.checkpointers.leases import Lease
-from handrail.core.data import pack, unpack
+from handrail.core.data import decoding
 from handrail.core.errors import LeaseLostError
 from handrail.core.loops import iterate_sync, run_sync
 
 SESSION_KEY = "__handrail_session"
-PLAIN = "json+deflate"
-_WINDOW_BITS = -12
-# What most checkpoints repeat. This is part of the stored format: other phrases need another encoding's name.
-_PHRASES = (
-    b'{"__start__":{"log":[{"kind":"visit","visit":"","after":[""],"route":""}],"active":{"":{"at":".approval",'
-    b'"sent_by":".tools"}},{"kind":"result","result":{"kind":"call","id":"call_","tool":"","args":{"result":'
-    b'{"success":true,"data":{},"error":null}},{"kind":"model","message":{"role":"assistant","content":null,'
-    b'"tool_calls":[{"id":"call_","type":"function","function":{"name":"final_answer","arguments":"{\\"}}]},'
-    b'"signature":"[[{"v":4,"ts":"20+00:00","updated_channels":["active","branch:to:","log"]},{"active":{"'
-    b'":null},{"log":[],[],[]]],{"source":"loop","step":,"parents":{}}]'
-)
+SERIALIZER = JsonPlusSerializer(allowed_msgpack_modules=None)
+"""Reading a checkpoint must not import whatever it names."""
 
 
 @dataclass
@@ -60,8 +51,7 @@ class Session:
 
 class SqlSaver(BaseCheckpointSaver[int]):
     def __init__(self, database: Database) -> None:
-        # Reading a checkpoint must not import whatever it names.
-        super().__init__(serde=JsonPlusSerializer(allowed_msgpack_modules=None))
+        super().__init__(serde=SERIALIZER)
         self._database = database
         self._sessions: LRUCache[tuple[str, str], Session] = LRUCache(256)
         self._sessions_lock = threading.Lock()
@@ -120,6 +110,8 @@ class SqlSaver(BaseCheckpointSaver[int]):
         absorbed = metadata.get("source") == "loop" and "counters_since_delta_snapshot" not in metadata
         drop_writes, next_base = session.has_writes and absorbed, changes.Base.of(checkpoint)
         session.is_new = session.has_writes = False
+        if session.lease:
+            session.lease.note_progress()
         await self._write(session, checkpoints.insert, row, drop_writes)
         session.base = next_base
         return _address(*place, checkpoint["id"])
@@ -193,19 +185,20 @@ class SqlSaver(BaseCheckpointSaver[int]):
         if stored is None:
             return None
         row = stored.chain[-1]
-        bodies = [self._decode(link.encoding, link.body) for link in stored.chain]
-        return CheckpointTuple(
-            _address(thread_id, namespace, row.id),
-            cast(Checkpoint, changes.rebuild(row.id, [change for change, _ in bodies])),
-            bodies[-1][1],
-            _address(thread_id, namespace, row.parent_id) if row.parent_id else None,
-            [(task_id, channel, self._decode(*body)) for task_id, channel, *body in stored.writes],
-        )
+        with decoding(f"a checkpoint of the thread {thread_id}"):
+            bodies = [self._decode(link.encoding, link.body) for link in stored.chain]
+            return CheckpointTuple(
+                _address(thread_id, namespace, row.id),
+                cast(Checkpoint, changes.rebuild(row.id, [change for change, _ in bodies])),
+                bodies[-1][1],
+                _address(thread_id, namespace, row.parent_id) if row.parent_id else None,
+                [(task_id, channel, self._decode(*body)) for task_id, channel, *body in stored.writes],
+            )
 
     def _encode(self, session: Session, value: Any) -> tuple[str, bytes]:
         """A run's state is plain, and JSON is then quicker and holds any text. Other values keep their types."""
         first, second = (
-            (_as_plain, self.serde.dumps_typed) if session.lease else (self.serde.dumps_typed, _as_plain)
+            (as_plain, self.serde.dumps_typed) if session.lease else (self.serde.dumps_typed, as_plain)
         )
         try:
             return first(value)
@@ -218,15 +211,6 @@ class SqlSaver(BaseCheckpointSaver[int]):
 
 # LangGraph inspects this at the start of every run.
 SqlSaver.aput_writes.__signature__ = inspect.signature(SqlSaver.aput_writes)  # type: ignore[attr-defined]
-
-
-def _as_plain(value: Any) -> tuple[str, bytes]:
-    packer = zlib.compressobj(6, wbits=_WINDOW_BITS, memLevel=4, zdict=_PHRASES)
-    return PLAIN, packer.compress(pack(value)) + packer.flush()
-
-
-def from_plain(body: bytes) -> Any:
-    return unpack(zlib.decompressobj(_WINDOW_BITS, zdict=_PHRASES).decompress(body))
 
 
 def _place(config: RunnableConfig) -> tuple[str, str]:

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from handrail.cli.reporting import lines
-from handrail.core.runs import Request, Run, Status
+from handrail.core.runs import FINAL, Request, Run, Status
 from handrail.core.text import counted, printable, shorten
 
 UNWRAPPED = 10_000
@@ -58,7 +58,8 @@ def describe_request(request: Request) -> Text:
             f"\n  {printable(request.tool)} {printable(json.dumps(request.args, ensure_ascii=False))}"
         )
     if request.approvers:
-        text.append(f"\n  needs the permission {printable(' and '.join(request.approvers))}")
+        needs = "an answer needs" if request.kind == "fallback" else "needs"
+        text.append(f"\n  {needs} the permission {printable(' and '.join(request.approvers))}")
     return text
 
 
@@ -67,7 +68,8 @@ def print_next_steps(run: Run, db: str | None, out: Console) -> None:
     suffix = f" --db {'URL' if db.startswith('postgres') else shlex.quote(db)}" if db else ""
     for request in run.pending:
         out.print(describe_request(request), soft_wrap=True)
-        out.print(f"  handrail decide {request.id} {'|'.join(request.decisions)}{suffix}", soft_wrap=True)
+        choices = (each for each in request.decisions if not (each == "retry" and run.status in FINAL))
+        out.print(f"  handrail decide {request.id} {'|'.join(choices)}{suffix}", soft_wrap=True)
     if run.status == Status.FAILED_RETRYABLE or (run.status == Status.WAITING_HUMAN and not run.pending):
         out.print(f"  handrail resume {shlex.quote(run.run_id)}{suffix}", soft_wrap=True)
 

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from handrail.checkpointers import lifecycle, statistics
 from handrail.checkpointers import runs as run_rows
-from handrail.checkpointers import statistics
 from handrail.checkpointers.database import Transaction
 from handrail.checkpointers.history import history_of
-from handrail.checkpointers.listing import Filter, latest
+from handrail.checkpointers.listing import Filter, RunSummary, latest
 from handrail.cli.options import AsJson, Db, FlowName, RunId, Since, Tenant, User, database_at
 from handrail.cli.reporting import print_json
 from handrail.core.durations import time_ago
@@ -21,7 +21,7 @@ def as_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
-def _summary(record: run_rows.RunRecord) -> dict[str, Any]:
+def _summary(record: run_rows.RunRecord | RunSummary) -> dict[str, Any]:
     return {
         "run_id": record.id,
         "status": record.status,
@@ -48,7 +48,7 @@ def _details(tx: Transaction, run_id: str, tenant: str | None) -> tuple[Run, dic
         "decisions": decisions,
         "events": history["timeline"],
     }
-    return run_rows.view(tx, record.key), _summary(record) | more
+    return lifecycle.view(tx, record.key), _summary(record) | more
 
 
 def show(run_id: RunId, tenant: Tenant = None, db: Db = None, as_json: AsJson = False) -> None:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from handrail.checkpointers.database import Database, open_database
+from handrail.checkpointers.database import Database
+from handrail.checkpointers.location import open_database
 from handrail.cli.reporting import reported
 from handrail.core.data import from_json
-from handrail.core.errors import FlowError, InputError, cannot_go_on
+from handrail.core.errors import ConfigError, FlowError, InputError, cannot_go_on
 from handrail.core.identity import ANONYMOUS, Identity, checked_id
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ Db = Annotated[
     Option(
         "--db",
         metavar="URL",
-        help="sqlite:///PATH or postgresql://... Default: HANDRAIL_DB, or .handrail/runs.db.",
+        help="sqlite:///PATH or postgresql://... Default: HANDRAIL_DB, or the flow's own.",
     ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
@@ -108,15 +109,35 @@ def compiled_flow(flow: str) -> "Compiled":
     return compiled
 
 
-def stored_flow(record: "RunRecord", text: "FlowText", deployed_at: str | None = None) -> "Compiled":
-    """A run's flow from the file at `deployed_at`, or else from the text that was stored with the run."""
+def deployed_flow(record: "RunRecord", text: "FlowText", moved_to: str | None) -> "Compiled":
+    """A run's flow as it is now, whose rules bind the run."""
     from handrail.compiler.passes import compile_plan
-    from handrail.compiler.secrets import restore
 
-    stored = None if deployed_at else {name: restore(each, {}) for name, each in text.texts.items()}
+    if not (moved_to or Path(text.path).is_file()):
+        raise ConfigError(
+            f"the flow of run {record.id} is no longer at {text.path}, so its rules are not known; "
+            "say where it is now with --flow"
+        )
+    with _compiling_for(record):
+        return compile_plan(moved_to or text.path)
+
+
+def stored_flow(record: "RunRecord", text: "FlowText") -> "Compiled":
+    """A run's flow as it began with it."""
+    from handrail.compiler.passes import compile_plan, compile_stored
+
+    deployed = None
+    with _compiling_for(record):
+        with suppress(FlowError):  # it only has the settings that were not stored
+            deployed = compile_plan(text.path)
+        return compile_stored(text, deployed)
+
+
+@contextmanager
+def _compiling_for(record: "RunRecord") -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr):
-            return compile_plan(deployed_at or text.path, stored=stored)
+            yield
     except FlowError as error:
         raise cannot_go_on(record.id, error) from None
 

@@ -1,13 +1,13 @@
 """The commands that advance runs: `run`, `chat`, `worker`, `decide` and `resume`."""
 
 import logging
+import os
 import secrets
 import signal
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -26,10 +26,10 @@ from handrail.cli.options import (
     Thread,
     User,
     compiled_flow,
+    deployed_flow,
     identity_of,
     json_or_text,
     json_value,
-    stored_flow,
 )
 from handrail.cli.reporting import reported, set_up_logging
 from handrail.core.errors import ConflictError, InputError, NotFoundError
@@ -150,11 +150,11 @@ def decide(
     """Answer a request, then carry its run on."""
     with reported(as_json):
         checked_id("request id", request_id)
-        compiled = _flow_of(lambda tx: _run_that_asks(tx, request_id, tenant), db, flow)
+        compiled, found_in = _flow_of(lambda tx: _run_that_asks(tx, request_id, tenant), db, flow)
         given = None if value is None else json_or_text(value, "--value")
         from handrail.cli.session import Session
 
-        session = Session(db, as_json, no_input, tenant, by, permission)
+        session = Session(db, as_json, no_input, tenant, by, permission, found_in)
         session.drive(
             compiled, lambda ready, progress: session.decide(ready, progress, request_id, decision, given)
         )
@@ -187,21 +187,25 @@ def resume(
     from handrail.checkpointers import runs
 
     with reported(as_json):
-        compiled = _flow_of(lambda tx: runs.find(tx, checked_id("run id", run_id), tenant), db, flow)
+        compiled, found_in = _flow_of(
+            lambda tx: runs.find(tx, checked_id("run id", run_id), tenant), db, flow
+        )
         from handrail.cli.session import Session
 
-        Session(db, as_json, no_input, tenant).drive(
+        Session(db, as_json, no_input, tenant, found_in=found_in).drive(
             compiled,
             lambda ready, progress: ready.resume(run_id, force=force, tenant=tenant, on_event=progress),
         )
 
 
-def _flow_of(find: Callable[[Any], "RunRecord"], db: str | None, moved_to: str | None) -> "Compiled":
-    """The run's flow as it is deployed now, whose tool rules apply. If the file is gone, as it was stored."""
+def _flow_of(
+    find: Callable[[Any], "RunRecord"], db: str | None, moved_to: str | None
+) -> tuple["Compiled", str]:
+    """The run's flow as it is deployed now, and the URL of the database that the run is in."""
     from handrail.checkpointers import runs
-    from handrail.checkpointers.database import open_database
+    from handrail.checkpointers.location import open_database
 
     with closing(open_database(db, create=False)) as database:
         record = database.read_now(find)
         text = database.read_now(runs.flow_text, record.flow_digest)
-    return stored_flow(record, text, moved_to or (text.path if Path(text.path).is_file() else None))
+    return deployed_flow(record, text, moved_to), db or os.environ.get("HANDRAIL_DB") or database.name

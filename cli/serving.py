@@ -46,7 +46,10 @@ def serve(
     keys: Keys = None,
     max_body: MaxBody = MAX_BODY_BYTES,
     max_runs: Annotated[int, Option(min=1, metavar="N", help="Runs at once. More get 429.")] = MAX_RUNS,
-    per_tenant: Annotated[int | None, Option(min=1, metavar="N", help="One tenant's runs at once.")] = None,
+    per_tenant: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="One tenant's runs at once. Default: most of what the others leave."),
+    ] = None,
     browse: Annotated[bool, Option("--open", help="Open the console in a browser.")] = False,
     db: Db = None,
 ) -> None:

@@ -1,24 +1,30 @@
 """Advancing a run for the person at the terminal, and asking them on the spot when it waits."""
 
+import os
 import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, NoReturn
 
 import typer
 from rich.prompt import Prompt
 
+from handrail.checkpointers.location import database_of_folder
 from handrail.cli.display import console, describe_request, print_next_steps, print_run
 from handrail.cli.options import json_or_text, own_name
 from handrail.cli.progress import Progress
 from handrail.cli.reporting import exit_status, lines, output_to_stderr, print_json, set_up_logging
 from handrail.compiler.passes import Compiled
 from handrail.core.errors import ConflictError, InputError, PermissionDeniedError
+from handrail.core.loops import run_sync
 from handrail.core.runs import Request, Run, Status
+from handrail.runtime import operations
 from handrail.runtime.flow import Flow
+from handrail.runtime.stretch import Observer
 
 _VALUE_PROMPTS = {
     "edit": "Arguments to change, as JSON",
@@ -28,7 +34,7 @@ _VALUE_PROMPTS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Session:
     db: str | None
     as_json: bool
@@ -36,6 +42,8 @@ class Session:
     tenant: str | None
     name: str | None = None
     permissions: list[str] | None = None
+    found_in: str | None = None
+    """The database that the run was found in."""
 
     def drive(self, compiled: Compiled, begin: Callable[[Flow, Progress], Run]) -> NoReturn:
         can_ask = sys.stdin.isatty() and sys.stderr.isatty() and not (self.as_json or self.no_input)
@@ -68,7 +76,12 @@ class Session:
         set_up_logging()
         # As on Ctrl-C: a write under way is waited for, and the run is left ready to resume.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        return Flow(compiled, self.db)
+        flow = Flow(compiled, self.found_in or self.db)
+        if not (self.db or os.environ.get("HANDRAIL_DB")):
+            used = Path(flow.services.database.name)
+            if used.resolve() != database_of_folder(Path.cwd()).resolve():
+                self.db = str(used)  # for the next steps, since other commands here would look elsewhere
+        return flow
 
     def _see_through(self, flow: Flow, begin: Callable[[Flow, Progress], Run], can_ask: bool) -> Run:
         with output_to_stderr():
@@ -87,8 +100,15 @@ class Session:
         return run
 
     def decide(self, flow: Flow, progress: Progress, request_id: str, decision: str, value: Any) -> Run:
-        by, permissions = own_name(self.name), self.permissions or ()
-        return flow.decide(request_id, decision, value, by=by, permissions=permissions, on_event=progress)
+        # A login name goes on record, but is not enough where a flow wants to be told who decides.
+        decider = operations.trusted_decider(own_name(self.name), self.permissions or ())
+        decider, observer = (
+            replace(decider, is_named=bool(self.name) and decider.is_named),
+            Observer(None, progress),
+        )
+        return run_sync(
+            operations.decide(flow.services, request_id, decision, value, decider, None, observer)
+        )
 
     def _ask(self, flow: Flow, waiting: Run) -> Run | None:
         """None if the person leaves it for later."""

@@ -45,7 +45,8 @@ def studio(
         if len({each.plan.name for each in plans}) < len(plans):
             raise InputError("two of the flows have the same name")
         folder = Path(".handrail", "studio").absolute()
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.parent.mkdir(mode=0o700, exist_ok=True)
+        folder.mkdir(exist_ok=True)
         who = vars(identity) | {"permissions": sorted(identity.permissions)}
         graphs = [
             f"graph_{n} = handrail.studio_graph({each.text.path!r}, **{who!r})\n"

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
+from handrail.checkpointers import lifecycle, retention
 from handrail.checkpointers import memory as memory_rows
-from handrail.checkpointers import retention, runs
 from handrail.cli.history import as_time, print_records
 from handrail.cli.options import AsJson, By, Db, RunId, Tenant, User, database_at, own_name
 from handrail.cli.reporting import print_json
@@ -27,10 +27,14 @@ def _report(as_json: bool, data: dict[str, object], sentence: str) -> None:
 def cancel(
     run_id: RunId, by: By = None, tenant: Tenant = None, db: Db = None, as_json: AsJson = False
 ) -> None:
-    """End a run. It makes no further call, and its open requests are void."""
+    """End a run. It makes no further call, and only an unknown outcome still needs an answer."""
     with database_at(db, as_json) as database:
-        run = database.write_now(runs.cancel, checked_id("run id", run_id), tenant, own_name(by))
+        run = database.write_now(lifecycle.cancel, checked_id("run id", run_id), tenant, own_name(by))
     _report(as_json, run.as_data(), f"{run.run_id} cancelled")
+    if run.pending and not as_json:
+        from handrail.cli.display import console, print_next_steps
+
+        print_next_steps(run, db, console())
 
 
 def prune(
@@ -55,14 +59,14 @@ def erase(
 ) -> None:
     """Erase one user's runs, live ones too, with their audit trails, and the user's memory."""
     with database_at(db, as_json) as database:
-        run_count, memories = retention.erase(
-            database, checked_id("tenant", tenant), checked_id("user", user)
-        )
-    _report(
-        as_json,
-        {"runs": run_count, "memories": memories},
-        f"Erased {counted(run_count, 'run')} and {counted(memories, 'memory item')} in the tenant {tenant}.",
-    )
+        erased = retention.erase(database, checked_id("tenant", tenant), checked_id("user", user))
+    what = f"{counted(erased.runs, 'run')} and {counted(erased.memories, 'memory item')}"
+    sentence = f"Erased {what} in the tenant {tenant}."
+    counts: dict[str, object] = {"runs": erased.runs, "memories": erased.memories}
+    if erased.live_runs:
+        counts["live_runs"] = erased.live_runs
+        sentence += f" The name stays in {counted(erased.live_runs, 'run')} of others, until each has ended."
+    _report(as_json, counts, sentence)
 
 
 def memory(

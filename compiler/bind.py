@@ -48,7 +48,7 @@ def _add_rule_uses(draft: Draft) -> None:
             tuple(dict.fromkeys(users[tool.full_name])),
             tool.arguments.schema if isinstance(tool, Tool) else None,
         )
-        for rule in (tool.rules.allow, tool.rules.approval):
+        for rule in (*tool.rules.allow, tool.rules.approval):
             if isinstance(rule, Condition):
                 draft.uses.append(Use(rule, site))
 

@@ -17,7 +17,8 @@ from handrail.compiler.language.source import Map, Text
 from handrail.compiler.language.templates import Template, parse_arguments, parse_template
 from handrail.nodes.models.settings import DEFAULT_MODEL
 from handrail.nodes.plan import Agent, FlowStep, ModelPlan, Node, Review, ToolStep
-from handrail.nodes.shapes import ModelShape, Schema, SchemaShape, Shape
+from handrail.nodes.schemas import Schema
+from handrail.nodes.shapes import ModelShape, SchemaShape, Shape
 from handrail.nodes.tools.builtin import ASK_HUMAN
 from handrail.nodes.tools.tool import Tool, logical_name
 
@@ -64,7 +65,7 @@ def _declared_shape(draft: Draft, fields: Any, drop_unknown: bool) -> Shape | No
     elif (model := draft.python.find(fields)) is not None:
         try:
             if isinstance(model, type) and issubclass(model, BaseModel):
-                return ModelShape(model)
+                return ModelShape(model, drop_unknown)
             problem = "it is not a pydantic model"
         except Exception as error:
             problem = str(error).splitlines()[0]

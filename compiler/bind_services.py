@@ -40,6 +40,10 @@ def bind_models(draft: Draft, inherited: dict[str, ModelPlan]) -> None:
             (entry.price.input, entry.price.output) if entry.price else None,
             typed(entry.params or {}),
         )
+        if draft.is_stored:
+            plan = draft.connections.model_for(draft.flow.flow, plan)
+        else:
+            draft.connections.models[str(draft.flow.flow), name] = plan
         if (other := entry.fallback) is None:
             return plan
         if other == name or (other in trail and other != trail[0]) or len(trail) > 10:
@@ -65,12 +69,17 @@ def bind_models(draft: Draft, inherited: dict[str, ModelPlan]) -> None:
 def bind_servers(draft: Draft) -> None:
     for name, entry in draft.by_name(draft.flow.mcp, "an MCP server").items():
         if transport := _transport(draft, entry):
-            draft.servers[name] = Server(
+            server = Server(
                 name, draft.folder, transport, entry.connect_timeout, entry.identity,
                 str(entry.url or ""), _plain(entry.headers),
                 {str(tenant): _plain(headers) for tenant, headers in entry.tenant_headers.items()},
                 str(entry.command or ""), tuple(map(str, entry.args)), _plain(entry.env),
             )  # fmt: skip
+            if draft.is_stored:
+                server = draft.connections.server_for(draft.flow.flow, server)
+            else:
+                draft.connections.servers[str(draft.flow.flow), name] = server
+            draft.servers[name] = server
         else:
             draft.lose("mcp", name)
 

@@ -15,7 +15,9 @@ from handrail.core.text import listing, suggest
 from handrail.nodes.plan import Plan
 from handrail.nodes.shapes import SchemaShape, Shape
 from handrail.nodes.tools.builtin import ASK_HUMAN, PROPOSE_MEMORY, memory_tool
-from handrail.nodes.tools.local import is_langchain_tool, local_tool
+from handrail.nodes.tools.decorator import is_langchain_tool
+from handrail.nodes.tools.injection import BadTool
+from handrail.nodes.tools.local import function_tool
 from handrail.nodes.tools.registry import RemoteTool
 from handrail.nodes.tools.tool import Rules, Tool, logical_name
 
@@ -99,14 +101,14 @@ def _rules(draft: Draft, declared: Declared) -> Rules:
         )
     return Rules(
         None if entry.risk in (None, "from_server") else Risk(str(entry.risk)),
-        allow=None if entry.allow is None else draft.condition(entry.allow),
+        allow=tuple(filter(None, map(draft.condition, declared.all_of("allow")))),
         approval=approval,
         summarize=summarize or None,
         once_per=tuple(map(str, entry.once_per)),
         audit=tuple(map(str, entry.audit)),
         fields=tuple(map(str, entry.fields)),
-        permission=entry.permission and str(entry.permission),
-        approver=entry.approver and str(entry.approver),
+        permission=tuple(map(str, declared.all_of("permission"))),
+        approver=(str(entry.approver),) if entry.approver else (),
         undo=entry.undo and str(entry.undo),
         **{name: getattr(entry, name) for name in _COPIED},
     )
@@ -132,14 +134,18 @@ def _tool(draft: Draft, name: str, declared: Declared, rules: Rules) -> Tool | R
         return None
     source = f"python {entry.python}" if entry.python else "python"
     try:
-        if isinstance(declared.target, type) or not (
-            callable(declared.target) or is_langchain_tool(declared.target)
-        ):
+        if is_langchain_tool(declared.target):
+            from handrail.nodes.tools.langchain import langchain_tool
+
+            tool = langchain_tool(name, source, declared.target, rules, _parameters(declared))
+        elif callable(declared.target) and not isinstance(declared.target, type):
+            tool = function_tool(name, source, declared.target, rules, _parameters(declared))
+        else:
             raise TypeError("it is neither a function nor a LangChain tool")
-        tool = local_tool(name, source, declared.target, rules, _parameters(declared))
     except Exception as error:
         problem = str(error).strip().splitlines()[0].partition(". ")[0]
         hint = "its parameters need types that JSON can carry, defined at the top level of the file"
+        hint = error.hint if isinstance(error, BadTool) else hint
         draft.report.add(
             entry.python or entry.name, "bad-tool", f"'{name}' cannot be a tool: {problem}", hint
         )

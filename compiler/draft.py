@@ -14,9 +14,11 @@ from handrail.compiler.language.templates import Arguments, Template
 from handrail.compiler.python_files import PythonFiles
 from handrail.compiler.read import Reading
 from handrail.compiler.report import Problem, Report
+from handrail.compiler.secrets import Connections
 from handrail.core.text import suggest
 from handrail.nodes.plan import Fallback, Limits, ModelPlan, Plan, Route
-from handrail.nodes.shapes import Schema, Shape
+from handrail.nodes.schemas import Schema
+from handrail.nodes.shapes import Shape
 from handrail.nodes.tools.builtin import PROPOSE_MEMORY
 from handrail.nodes.tools.registry import Registry
 from handrail.nodes.tools.servers import Server
@@ -63,6 +65,9 @@ class Draft:
     python: PythonFiles
     load_flow: Callable[["Draft", Text], Plan | None]
     is_sub_flow: bool
+    connections: Connections = field(default_factory=Connections)
+    is_stored: bool = False
+    """It is the text that a run began with, and takes what was left out of that from `connections`."""
     limits: Limits = field(default_factory=Limits)
     models: dict[str, ModelPlan] = field(default_factory=dict)
     servers: dict[str, Server] = field(default_factory=dict)

@@ -21,6 +21,10 @@ _PLAIN = Rules(None)
 def _shown(name: str, value: Any) -> Any:
     if name in _DURATIONS:
         return f"{value:g}s"
+    if name == "allow":
+        return " and ".join(each.text if len(value) == 1 else f"({each.text})" for each in value)
+    if name in ("permission", "approver"):
+        return " and ".join(value)
     return (
         list(value) if isinstance(value, tuple) else getattr(value, "text", getattr(value, "__name__", value))
     )

@@ -19,8 +19,9 @@ from handrail.compiler.language.paths import Path
 from handrail.compiler.language.schema import AgentEntry
 from handrail.compiler.language.templates import Template
 from handrail.compiler.types import Types, kind_of
+from handrail.nodes.schemas import Schema
 from handrail.nodes.scope import Parts
-from handrail.nodes.shapes import Schema, SchemaShape
+from handrail.nodes.shapes import SchemaShape
 
 _SUMMARY = {"type": "string", "description": "The facts that whoever works on this next will need."}
 _INHERITED = ("type", "format", "description")

@@ -27,7 +27,7 @@ from handrail.compiler.language.yaml_tree import load
 from handrail.compiler.python_files import PythonFiles, existing_file, shown_path
 from handrail.compiler.read import read
 from handrail.compiler.report import Problem, Report, TooMany
-from handrail.compiler.secrets import withhold
+from handrail.compiler.secrets import Connections, withhold
 from handrail.compiler.topology import Topology
 from handrail.core.collector import collecting_rarely
 from handrail.core.diagnostics import Diagnostic
@@ -52,8 +52,8 @@ class Compiled:
     plan: Plan
     text: FlowText
     warnings: list[Diagnostic]
-    secrets: dict[str, str] = field(repr=False)
-    """What the placeholders in `text` stand for."""
+    connections: Connections = field(repr=False)
+    """They hold what is left out of `text`."""
 
 
 def check(path: FlowPath, *, tools: Sequence[Any] = (), connect: bool = False) -> list[Diagnostic]:
@@ -64,32 +64,48 @@ def check(path: FlowPath, *, tools: Sequence[Any] = (), connect: bool = False) -
         return error.diagnostics
 
 
-def compile_plan(
-    path: FlowPath, tools: Sequence[Any] = (), stored: dict[str, str] | None = None, connect: bool = False
-) -> Compiled:
-    """With `stored`, those texts stand in for the flow files on disk."""
+def compile_plan(path: FlowPath, tools: Sequence[Any] = (), connect: bool = False) -> Compiled:
     if not isinstance(path, str | os.PathLike) or "\n" in str(path) or "\0" in str(path):
         raise InputError("a flow is named by the path of its file, not given as text")
-    main = Path(os.path.normpath(Path(path).absolute()))
-    compiler, plan = _Compiler(main, list(tools), stored, connect), None
-    with suppress(TooMany), collecting_rarely():
-        plan = compiler.flow(main, os.fspath(path), None)
-    if plan is None or compiler.report.has_errors:
-        raise FlowError(compiler.report.diagnostics)
-    return Compiled(plan, FlowText(str(main), compiler.texts), compiler.report.diagnostics, compiler.secrets)
+    return _Compiler(Path(os.path.normpath(Path(path).absolute())), list(tools), connect).compile(
+        os.fspath(path)
+    )
+
+
+def compile_stored(text: FlowText, deployed: Compiled | None, tools: Sequence[Any] = ()) -> Compiled:
+    """The text that a run began with, on the tools and connections of the flow as it is `deployed`."""
+    main = Path(deployed.text.path if deployed else text.path)  # a deployment may have moved the folder
+    stored = {
+        main.name if name == Path(text.path).name else name: each
+        for name, each in reversed(text.texts.items())
+    }
+    return _Compiler(main, list(tools), False, stored, deployed).compile(str(main))
 
 
 @dataclass
 class _Compiler:
     main: Path
     tools: list[Any]
-    stored: dict[str, str] | None
     connect: bool
+    stored: dict[str, str] | None = None
+    """Texts that stand in for the flow files on disk."""
+    deployed: Compiled | None = None
     report: Report = field(default_factory=Report)
     texts: dict[str, str] = field(default_factory=dict)
-    secrets: dict[str, str] = field(default_factory=dict)
+    connections: Connections = field(default_factory=Connections)
     _open: list[Path] = field(default_factory=list)
     _done: dict[tuple[Any, ...], Plan | None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.connections = self.deployed.connections if self.deployed else self.connections
+
+    def compile(self, shown: str) -> Compiled:
+        plan = None
+        with suppress(TooMany), collecting_rarely():
+            plan = self.flow(self.main, shown, None)
+        if plan is None or self.report.has_errors:
+            raise FlowError(self.report.diagnostics)
+        return Compiled(plan, FlowText(str(self.main), self.texts), self.report.diagnostics, self.connections)
 
     def flow(self, path: Path, shown: str, caller: Draft | None) -> Plan | None:
         try:
@@ -98,11 +114,13 @@ class _Compiler:
         except Problem as problem:
             self.report.add(*problem.details)
             return None
-        self.texts[self._name(path)] = withhold(source, reading.flow, self.secrets)
-        python = PythonFiles(path.parent, self.report)
-        draft = Draft(
-            reading, self._name(path), path.parent, self.report, python, self._sub_flow, caller is not None
+        name, folder = self._name(path), self._folder_of(path, reading.flow.flow)
+        self.texts[name] = withhold(
+            source, reading.flow, folder, Connections() if self.stored else self.connections
         )
+        python = PythonFiles(folder, self.report)
+        draft = Draft(reading, name, folder, self.report, python, self._sub_flow, caller is not None)
+        draft.connections, draft.is_stored = self.connections, self.stored is not None
         self._open.append(path)
         makers = bind(draft, caller, self.tools, self.connect)
         self._open.pop()
@@ -114,16 +132,27 @@ class _Compiler:
             run_check(draft, topology)
         return make_plan(draft, makers, topology)
 
+    def _folder_of(self, path: Path, flow_name: str) -> Path:
+        """Where its Python files are. Those of a stored sub-flow have gone wherever it was moved or inlined."""
+        family = self.deployed.plan.family() if self.deployed else []
+        if not family or any(plan.file == self._name(path) for plan in family):
+            return path.parent
+        if moved := [plan.file for plan in family if plan.name == flow_name]:
+            return Path(os.path.normpath(self.main.parent / moved[0])).parent
+        return path.parent if any(path.parent.glob("*.py")) else self.main.parent
+
     def _name(self, path: Path) -> str:
         return Path(os.path.relpath(path, self.main.parent)).as_posix()
 
     def _source(self, path: Path, shown: str) -> Source:
         if self.stored is None:
             return load(path, shown)
-        return Source(f"{shown} (as stored with the run)", self.stored[self._name(path)])
+        return Source(
+            f"{shown} (as stored with the run)", self.connections.restore(self.stored[self._name(path)])
+        )
 
     def _sub_flow(self, caller: Draft, reference: Text) -> Plan | None:
-        path = Path(os.path.normpath(caller.folder / reference))
+        path = Path(os.path.normpath((self.main.parent / caller.file).parent / reference))
         try:
             if self.stored is None:
                 existing_file(caller.folder, reference, reference)

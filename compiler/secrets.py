@@ -1,68 +1,135 @@
-"""Keys written into a flow are left out of the text that is stored with its runs."""
+"""Settings that may be secrets are left out of the text that is stored with a flow's runs.
+
+Nothing tells a secret from any other value, so only what is plainly none is kept. A run that needs the rest
+takes it from the flow as it is deployed, as it does its Python tools.
+"""
 
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import yaml
 
 from handrail.compiler.language.schema import FlowEntry
 from handrail.compiler.language.source import Source, Text
 from handrail.core.data import digest
+from handrail.core.environment import NOT_STORED
 from handrail.core.errors import ConfigError
+from handrail.nodes.plan import ModelPlan
+from handrail.nodes.tools.servers import Server
 
-_SECRET_NAME = re.compile("key|token|secret|pass|auth|cookie|credential", re.IGNORECASE)
-_PLACEHOLDER = re.compile("NOT-STORED-[0-9a-f]{24}")
-_ONLY_VARIABLES = re.compile(r"([A-Za-z]+ )?(\$\{\w+\}[: ]?)*")
-_ANCHOR = re.compile(r"([&!]\S*\s+)*")
-_SECRET_COMMENT = re.compile(f"#.*({_SECRET_NAME.pattern}).*", re.IGNORECASE)
+_VARIABLE = r"\$\{\w+\}"
+_ONLY_VARIABLES = re.compile(rf"((Bearer|Basic|Token) )?({_VARIABLE}[: ]?)*", re.IGNORECASE)
+_USUAL_PART = rf"({_VARIABLE}|v\d+(alpha|beta)?\d*|api|mcp|sse|openai|compatible-mode)"
+_PLAIN_URL = re.compile(rf"(https?://[\w.\[\]:-]+|{_VARIABLE})(/{_USUAL_PART}?)*(\?(\w+={_VARIABLE}&?)*)?")
+_PLAIN_ARGUMENT = re.compile(rf"-[A-Za-z]|--[a-z][a-z-]*(={_VARIABLE})?|@[a-z-]+/[a-z-]+|stdio")
+_PROPERTIES = re.compile(r"([&!]\S*\s+)*")
+_COMMENT = re.compile("#.*")
 
 
-def _settings(flow: FlowEntry) -> Iterator[tuple[tuple[str, ...], Text]]:
-    yield from ((("model", model.name), model.api_key) for model in flow.model if model.api_key)
+@dataclass
+class Connections:
+    """What a flow that is deployed now says of its models and servers."""
+
+    models: dict[tuple[str, str], ModelPlan] = field(default_factory=dict)
+    servers: dict[tuple[str, str], Server] = field(default_factory=dict)
+    """Both by the name of their flow, and their own."""
+    anchored: dict[str, str] = field(default_factory=dict)
+    """By placeholder, each value with a YAML anchor, which other parts of the flow may share."""
+
+    def model_for(self, flow: str, stored: ModelPlan) -> ModelPlan:
+        """A key is only ever sent to the URL that it is deployed with."""
+        now = self.models.get((flow, stored.name)) or _only(self.models, stored.name)
+        if not (isinstance(now, ModelPlan) and NOT_STORED.search(f"{stored.base_url} {stored.api_key}")):
+            return stored
+        is_same_place = stored.base_url == now.base_url or NOT_STORED.search(stored.base_url or "")
+        return replace(
+            stored, id=stored.id if is_same_place else now.id, base_url=now.base_url, api_key=now.api_key
+        )
+
+    def server_for(self, flow: str, stored: Server) -> Server:
+        now = self.servers.get((flow, stored.name)) or _only(self.servers, stored.name)
+        settings = [text for tenant in ["", *stored.tenant_headers] for text in stored.settings(tenant)]
+        return now if isinstance(now, Server) and any(map(NOT_STORED.search, settings)) else stored
+
+    def restore(self, stored: str) -> str:
+        def value(found: re.Match[str]) -> str:
+            if found[1] not in self.anchored:
+                raise ConfigError(
+                    f"the run's flow had a setting with the anchor &{found[2]}, which was not stored, since it may "
+                    "be a secret; to go on, put that anchor back on a model's or server's setting"
+                )
+            return self.anchored[found[1]]
+
+        return re.sub(r'"\$\{(NOT_STORED_[0-9a-f]{24}):-&([^}]*)\}"', value, stored)
+
+
+def _only(deployed: dict[tuple[str, str], ModelPlan] | dict[tuple[str, str], Server], name: str) -> object:
+    """For a sub-flow that has been renamed or inlined."""
+    found = [each for (_, own), each in deployed.items() if own == name]
+    return found[0] if len(found) == 1 else None
+
+
+def _settings(flow: FlowEntry, folder: Path) -> Iterator[tuple[Text, bool]]:
+    """Each with whether it is plainly no secret."""
+    urls = [*(model.base_url for model in flow.model), *(server.url for server in flow.mcp)]
+    yield from ((url, bool(_PLAIN_URL.fullmatch(url))) for url in urls if url)
+    values = [model.api_key for model in flow.model]
     for server in flow.mcp:
-        groups = {"env": server.env, "headers": server.headers}
-        groups |= {f"tenant {tenant}": headers for tenant, headers in server.tenant_headers.items()}
-        for group, settings in groups.items():
-            yield from (
-                (("mcp", server.name, group, name), text)
-                for name, text in settings.items()
-                if _SECRET_NAME.search(name)
+        values += [
+            each
+            for group in (server.env, server.headers, *server.tenant_headers.values())
+            for each in group.values()
+        ]
+        yield from ((each, _is_plain_argument(each, folder)) for each in server.args)
+    yield from ((value, bool(_ONLY_VARIABLES.fullmatch(value.strip()))) for value in values if value)
+
+
+def _is_plain_argument(text: str, folder: Path) -> bool:
+    try:
+        return bool(
+            _PLAIN_ARGUMENT.fullmatch(text) or _ONLY_VARIABLES.fullmatch(text) or (folder / text).exists()
+        )
+    except (OSError, ValueError):  # no file can have that name
+        return False
+
+
+def withhold(source: Source, flow: FlowEntry, folder: Path, connections: Connections) -> str:
+    """The text without its comments, and with a placeholder for each setting that may be a secret."""
+    stored, spans = source.text, dict.fromkeys(_comments(source.text), "#")
+    for text, is_plain in _settings(flow, folder):
+        written = stored[text.span.start : text.span.end].rstrip()
+        properties = _PROPERTIES.match(written)[0]  # type: ignore[index]
+        start, placeholder = text.span.start + len(properties), "${NOT_STORED}"
+        if (anchor := re.search(r"&(\S+)", properties)) and _is_used_elsewhere(
+            anchor[1], text, flow, folder, stored
+        ):
+            name = f"NOT_STORED_{digest(flow.flow, anchor[1])}"
+            connections.anchored[name], placeholder = (
+                json.dumps(text, ensure_ascii=False),
+                f"${{{name}:-&{anchor[1]}}}",
             )
-
-
-def withhold(source: Source, flow: FlowEntry, secrets: dict[str, str]) -> str:
-    """The text with a placeholder for each key. `secrets` gains what they stand for."""
-    stored, spans = source.text, dict.fromkeys(_secret_comments(source.text), "#")
-    for place, text in _settings(flow):
-        placeholder = f"NOT-STORED-{digest(flow.flow, place)}"
-        secrets[placeholder] = json.dumps(text, ensure_ascii=False)  # also a ${VAR} that has replaced a key
-        if not _ONLY_VARIABLES.fullmatch(text.strip()):
-            written = stored[text.span.start : text.span.end].rstrip()
+        if not is_plain:
             end = text.span.start + len(written)
-            spans[end - len(_ANCHOR.sub("", written, count=1)), end] = placeholder
+            spans = {span: new for span, new in spans.items() if not start <= span[0] < end}
+            spans[start, end] = f'"{placeholder}"'
     for (start, end), replacement in sorted(spans.items(), reverse=True):
         stored = stored[:start] + replacement + stored[end:]
     return stored
 
 
-def _secret_comments(text: str) -> Iterator[tuple[int, int]]:
-    """Such as a key that was commented out. Comments are what lies between YAML's tokens."""
-    if _SECRET_COMMENT.search(text):
+def _is_used_elsewhere(anchor: str, text: Text, flow: FlowEntry, folder: Path, source: str) -> bool:
+    as_settings = sum(other.span == text.span for other, _ in _settings(flow, folder))
+    return len(re.findall(rf"[*&]{re.escape(anchor)}(?![\w-])", source)) > as_settings
+
+
+def _comments(text: str) -> Iterator[tuple[int, int]]:
+    """One may be a key that was commented out. Comments are what lies between YAML's tokens."""
+    if "#" in text:
         position = 0
         for token in yaml.scan(text, yaml.CSafeLoader):
             assert token.start_mark and token.end_mark
-            yield from (
-                found.span() for found in _SECRET_COMMENT.finditer(text, position, token.start_mark.index)
-            )
+            yield from (found.span() for found in _COMMENT.finditer(text, position, token.start_mark.index))
             position = max(position, token.end_mark.index)
-
-
-def restore(stored: str, secrets: dict[str, str]) -> str:
-    """Put in the keys of the flow as it is deployed now."""
-    if set(_PLACEHOLDER.findall(stored)) - secrets.keys():
-        raise ConfigError(
-            "the run's flow had a key written into it, which was not stored, and the flow file no longer has "
-            "that setting on a model or server of that name. Put it back to go on, as the key or as ${NAME}"
-        )
-    return _PLACEHOLDER.sub(lambda found: secrets[found[0]], stored)

@@ -16,8 +16,7 @@ from handrail.compiler.read import read_entry
 from handrail.core.errors import InputError
 from handrail.core.text import closest
 from handrail.nodes.tools.builtin import ASK_HUMAN, PROPOSE_MEMORY
-from handrail.nodes.tools.decorator import Declaration, declarations, default_name
-from handrail.nodes.tools.local import is_langchain_tool
+from handrail.nodes.tools.decorator import Declaration, declarations, default_name, is_langchain_tool
 from handrail.nodes.tools.tool import logical_name
 
 SOURCES = ("python", "mcp", "flow")
@@ -32,9 +31,15 @@ class Declared:
     """The function or LangChain tool."""
     summarize: Any = None
     parameters: Any = None
+    others: tuple[ToolEntry, ...] = ()
+    """More entries that match the tool. Their guards hold, whichever entry's other keys have won."""
+
+    def all_of(self, key: str) -> list[Text]:
+        values = (getattr(entry, key) for entry in (*self.others, self.entry))
+        return list(dict.fromkeys(value for value in values if value is not None))
 
     def overridden(self, other: "Declared") -> "Declared":
-        """`other`'s keys win. A new source replaces the old one."""
+        """`other`'s keys win, and its guards are added. A new source replaces the old one."""
         old, new = self.entry, other.entry
         has_source = other.target is not None or any(new.has(key) for key in SOURCES)
         updates = {name: getattr(new, name) for name in new.model_fields_set}
@@ -46,6 +51,7 @@ class Declared:
             other.target if has_source else self.target,
             other.summarize if other.summarize or new.summarize else self.summarize,
             other.parameters if other.parameters or new.parameters else self.parameters,
+            (*self.others, old, *other.others),
         )
 
     def named(self, name: Text) -> "Declared":
@@ -66,6 +72,10 @@ def gather(draft: Draft, given: Sequence[Any]) -> dict[str, Declared]:
     # The more exact an override, the later it comes, so that it wins.
     for entry in sorted(overrides, key=lambda entry: ("*" not in entry.name, "@" in entry.name)):
         _override(draft, found, entry)
+    for pattern in (entry for name, entry in entries.items() if "*" in name):
+        for full, declared in found.items():
+            if fnmatchcase(logical_name(full), pattern.name):
+                found[full] = replace(declared, others=(*declared.others, pattern))
     return {name: declared for name, declared in found.items() if _has_legal_name(draft, declared.entry)}
 
 
@@ -148,7 +158,8 @@ def _with_source(draft: Draft, entry: ToolEntry) -> Declared:
     target = draft.python.find(entry.python) if entry.python else None
     declared = Declared(entry, target)
     # Giving a decorated function another name must not shed its rules.
-    for decorated in _decorated(draft, target, declarations(target)[:1]):
+    marks = sorted(declarations(target), key=lambda mark: mark.keys["name"] != logical_name(entry.name))
+    for decorated in _decorated(draft, target, marks[:1]):
         return decorated.overridden(declared)
     return declared
 
@@ -164,9 +175,8 @@ def _override(draft: Draft, found: dict[str, Declared], entry: ToolEntry) -> Non
         wildcard = found[max(wildcards, key=len)]
         if mcp := wildcard.entry.mcp:
             remote = Text(mcp[:-1] + name[len(wildcard.entry.name) - 1 :], mcp.span)
-            found[str(name)] = Declared(wildcard.entry.model_copy(update={"mcp": remote})).overridden(
-                Declared(entry)
-            )
+            narrowed = replace(wildcard, entry=wildcard.entry.model_copy(update={"mcp": remote}))
+            found[str(name)] = narrowed.overridden(Declared(entry))
     elif not matches:
         if not (entry.lost("?") or draft.reading.lacks(name, "tool")):
             hint = (

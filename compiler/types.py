@@ -10,8 +10,8 @@ from handrail.compiler.language.schema import AgentEntry, ReviewEntry
 from handrail.compiler.report import Problem
 from handrail.core.text import closest, suggest
 from handrail.nodes.plan import Agent, Plan
+from handrail.nodes.schemas import Schema, resolve
 from handrail.nodes.scope import Parts
-from handrail.nodes.shapes import Schema, resolve
 from handrail.nodes.tools.tool import Tool
 
 STRING: Schema = {"type": "string"}

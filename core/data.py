@@ -3,7 +3,9 @@
 import dataclasses
 import json
 import math
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from decimal import MAX_PREC, Context, Decimal
 from enum import Enum
@@ -13,7 +15,8 @@ from typing import Any, NoReturn
 
 import orjson
 
-from handrail.core.text import shorten
+from handrail.core.errors import StorageError
+from handrail.core.text import printable, shorten
 
 MAX_DEPTH = 100
 _ONLY_JSONS_TYPES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
@@ -94,7 +97,29 @@ def encodable(value: Any) -> Any:
 
 
 def unpack(blob: bytes | None) -> Any:
-    return None if blob is None else json.loads(blob)
+    try:
+        return None if blob is None else json.loads(blob)
+    except (ValueError, TypeError) as error:
+        raise _damaged("a value") from error
+
+
+@contextmanager
+def decoding(what: str) -> Iterator[None]:
+    """Around the reading of one stored row, to name it if it is damaged."""
+    try:
+        yield
+    except (StorageError, ValueError, TypeError, LookupError, AttributeError, zlib.error) as error:
+        raise _damaged(what) from error
+
+
+def _damaged(what: str) -> StorageError:
+    return StorageError(
+        f"{printable(what)} is damaged in the database; restore it from a backup", is_damage=True
+    )
+
+
+def preview(value: Any) -> str:
+    return shorten(value if isinstance(value, str) else to_json(value))
 
 
 def digest(*values: Any) -> str:

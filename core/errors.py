@@ -45,12 +45,21 @@ class LeaseLostError(ConflictError):
     """The run was cancelled or taken over, so this process may no longer write to it."""
 
 
+class ClosedError(ConflictError):
+    """`close` stopped the run, which can be carried on."""
+
+
 class BusyError(HandrailError):
     """A server is at its limit of runs at once. Nothing was changed."""
 
 
 class StorageError(HandrailError):
     """The database cannot be opened, read or written."""
+
+    def __init__(self, message: str, is_damage: bool = False) -> None:
+        super().__init__(message)
+        self.is_damage = is_damage
+        """One row cannot be read. The others can, and trying again will not help."""
 
 
 class RunError(HandrailError):

@@ -1,6 +1,6 @@
 """What `stream` yields."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from handrail.core.runs import Run
@@ -30,6 +30,13 @@ class Event:
     """Set on the last event, `run_finished`."""
     id: int | None = None
     """Grows from each of a run's events to the next. `run_finished` has none."""
+    visible: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """The parts of `data` that differ for the run's own user."""
+
+    def narrowed(self) -> "Event":
+        if not (self.visible or self.run):
+            return self
+        return replace(self, data=self.data | self.visible, run=self.run and self.run.narrowed(), visible={})
 
     @classmethod
     def finishing(cls, run: Run) -> "Event":

@@ -51,8 +51,8 @@ class Identity:
             plain(claims or {}),
         )
 
-    def holds(self, permission: str | None) -> bool:
-        return permission is None or permission in self.permissions
+    def holds(self, *permissions: str | None) -> bool:
+        return all(permission is None or permission in self.permissions for permission in permissions)
 
     def as_data(self) -> dict[str, Any]:
         """What `user` is in a condition."""

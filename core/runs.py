@@ -1,6 +1,6 @@
 """Runs and requests, as callers see them."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -66,15 +66,24 @@ class Request:
     tool: str | None = None
     args: dict[str, Any] | None = None
     approvers: tuple[str, ...] = ()
-    """The permissions that whoever decides must hold."""
+    """The permissions that whoever decides must hold. For a fallback, only an `answer` needs them."""
     expires_at: float | None = None
+    visible: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """The fields that differ for the run's own user, from whom a tool's `fields` hides something."""
 
     @property
     def decisions(self) -> tuple[str, ...]:
         return DECISIONS[self.kind]
 
     def as_data(self) -> dict[str, Any]:
-        return vars(self) | {"decisions": list(self.decisions)}
+        return _public(self) | {"decisions": list(self.decisions)}
+
+    def narrowed(self) -> "Request":
+        return replace(self, **self.visible, visible={})
+
+
+def _public(record: object) -> dict[str, Any]:
+    return {name: value for name, value in vars(record).items() if name != "visible"}
 
 
 @dataclass
@@ -101,6 +110,18 @@ class Run:
     pending: list[Request] = field(default_factory=list)
     error: str | None = None
     usage: Usage = field(default_factory=Usage)
+    visible: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """The output and the results, where they differ for the run's own user."""
+
+    def narrowed(self) -> "Run":
+        """As its own user may see it."""
+        return replace(
+            self,
+            output=self.visible.get("output", self.output),
+            results=self.results | self.visible.get("results", {}),
+            pending=[request.narrowed() for request in self.pending],
+            visible={},
+        )
 
     @property
     def id(self) -> str:
@@ -108,7 +129,7 @@ class Run:
 
     def as_data(self) -> dict[str, Any]:
         """The object that `--json` prints."""
-        return vars(self) | {
+        return _public(self) | {
             "pending": [request.as_data() for request in self.pending],
             "usage": asdict(self.usage),
         }

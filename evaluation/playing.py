@@ -5,7 +5,8 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from handrail.checkpointers import ledger, requests, runs
+from handrail.checkpointers import ledger, lifecycle, requests, runs
+from handrail.checkpointers.business_keys import Rule
 from handrail.checkpointers.database import Transaction
 from handrail.checkpointers.ledger import Write
 from handrail.checkpointers.runs import RunRecord
@@ -18,7 +19,6 @@ from handrail.evaluation.stand_ins import RealTools, StandIns
 from handrail.evaluation.trace import Trace, read_trace
 from handrail.nodes.plan import Plan
 from handrail.nodes.shapes import Mismatch
-from handrail.nodes.tools.call import once_key
 from handrail.nodes.tools.tool import succeeded
 from handrail.runtime import operations
 from handrail.runtime.inputs import new_run, start_as
@@ -73,24 +73,17 @@ def _next_answer(run: Run, unused: Sequence[Answer]) -> tuple[Answer, Request | 
 
 async def _give(services: Services, run: Run, answer: Answer, request: Request | None) -> Run:
     if request and answer.decision != "expire":
+        decider = operations.trusted_decider(answer.by, request.approvers)
         return await operations.decide(
-            services,
-            request.id,
-            answer.decision,
-            answer.value,
-            answer.by,
-            request.approvers,
-            None,
-            Observer(),
+            services, request.id, answer.decision, answer.value, decider, None, Observer()
         )
     if request:
         await services.database.write(requests.expire_now, request.id)
     return await operations.resume(services, run.run_id, False, None, Observer())
 
 
-def once_keys(root: Plan, tenant: str, name: str, args: dict[str, Any]) -> set[str]:
-    entries = filter(None, (plan.registry.declared(name) for plan in root.family()))
-    return {once_key(tenant, name, entry.rules, args) for entry in entries if entry.rules.once_per}
+def once_rules(root: Plan, name: str) -> list[Rule]:
+    return [rule for tool, rule in root.once_rules if tool == name]
 
 
 async def _make_earlier_run(services: Services, scenario: Scenario, later: RunRecord) -> None:
@@ -100,15 +93,13 @@ async def _make_earlier_run(services: Services, scenario: Scenario, later: RunRe
         for home in [plan for plan in root.family() if plan.registry.declared(name)][:1]:
             with suppress(Mismatch):  # those of its business key are enough
                 args = (await services.tool(home, name, earlier)).arguments.check(args).plain
-        keys = sorted(once_keys(root, later.identity.tenant, name, args))
-        writes.append(
-            Write(earlier.key, str(len(writes)), name, digest(name, args), keys, args, name, "", "", "")
-        )
+        writes.append(Write(earlier.key, str(len(writes)), name, digest(name, args), args, name, "", "", ""))
 
     def insert(tx: Transaction) -> None:
-        runs.create(tx, earlier, services.text)
+        lifecycle.create(tx, earlier, services.text)
         for write in writes:
-            ledger.begin(tx, replace(write, state="done", result=succeeded(None)))
-        runs.close(tx, earlier, Status.CANCELLED)
+            done = replace(write, state="done", result=succeeded(None))
+            ledger.begin(tx, done, later.identity.tenant, once_rules(root, write.tool))
+        lifecycle.close(tx, earlier, Status.CANCELLED)
 
     await services.database.write(insert)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
+from handrail.checkpointers import business_keys
 from handrail.checkpointers.requests import EXPIRED, VOID, RequestRecord
 from handrail.compiler.passes import Compiled
 from handrail.core.errors import ConflictError, InputError
-from handrail.core.runs import AT_REST, Status
+from handrail.core.runs import AT_REST, Request, Status
 from handrail.evaluation.expectations import observed
-from handrail.evaluation.playing import once_keys, play
+from handrail.evaluation.playing import once_rules, play
 from handrail.evaluation.scenarios import Scenario
 from handrail.evaluation.trace import Happening, Trace
 from handrail.nodes.agent import REFUSED
@@ -18,7 +19,7 @@ from handrail.nodes.answers import read_arguments
 from handrail.nodes.models.wire import text_of
 from handrail.nodes.plan import Plan
 from handrail.nodes.state import Entry
-from handrail.nodes.tools.approval import IN_EARLIER_RUN
+from handrail.nodes.tools.approval import IN_EARLIER_RUN, SIMILAR_KEY
 from handrail.nodes.tools.builtin import ASK_HUMAN
 from handrail.nodes.tools.gate import ONLY_ONCE
 from handrail.nodes.tools.tool import Tool
@@ -160,12 +161,23 @@ def _already(trace: Trace, plan: Plan) -> list[dict[str, Any]]:
     """Writes of other runs that this one came up against."""
 
     def keys_of(call: Happening) -> set[str]:
-        return once_keys(plan, trace.record.identity.tenant, call.entry["tool"], call.entry["args"])
+        tenant, tool = trace.record.identity.tenant, call.entry["tool"]
+        return {
+            key.exact
+            for key in business_keys.keys_of(tenant, tool, once_rules(plan, tool), call.entry["args"])
+        }
+
+    def respelled(request: Request) -> dict[str, Any]:
+        names = {name for rule in once_rules(plan, str(request.tool)) for name in rule}
+        return {
+            k: f"{v} " if k in names and isinstance(v, str) else v for k, v in (request.args or {}).items()
+        }
 
     own = {key for each in trace.happenings if each.has_run and not each.cause() for key in keys_of(each)}
     refused = (each for each in trace.happenings if each.is_refusal and ONLY_ONCE in str(each.cause()))
-    asked = (each.entry["record"].request for each in trace.of("request"))
+    asked = [each.entry["record"].request for each in trace.of("request")]
     return [
         *({each.entry["tool"]: each.entry["args"]} for each in refused if keys_of(each) - own),
         *({request.tool: request.args} for request in asked if IN_EARLIER_RUN in request.reason),
+        *({request.tool: respelled(request)} for request in asked if SIMILAR_KEY in request.reason),
     ]

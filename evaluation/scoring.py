@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from handrail.checkpointers.database import open_database
+from handrail.checkpointers.location import open_database
 from handrail.compiler.passes import Compiled
 from handrail.core.errors import ConfigError, InputError
 from handrail.core.loops import all_of

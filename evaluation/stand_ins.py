@@ -5,11 +5,11 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from handrail.checkpointers.database import open_database
+from handrail.checkpointers.location import open_database
 from handrail.checkpointers.runs import RunRecord
 from handrail.compiler.passes import Compiled
 from handrail.core.data import canonical
-from handrail.core.errors import ToolError
+from handrail.core.errors import ConfigError, ToolError
 from handrail.core.identity import Identity
 from handrail.core.risk import Risk
 from handrail.evaluation.scenarios import Scenario, Stub, Turn, fits
@@ -129,7 +129,7 @@ class StandIns(Services):
         if entry.server.name not in self.unreachable:
             try:
                 return await super().tool(plan, name, run)
-            except Unavailable as error:
+            except (Unavailable, ConfigError) as error:
                 self.unreachable[entry.server.name] = str(error)
         return unseen
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from handrail.checkpointers import checkpoints, requests, runs
+from handrail.checkpointers import checkpoints, lifecycle, requests
 from handrail.checkpointers.database import Database
 from handrail.checkpointers.requests import VOID, RequestRecord
 from handrail.checkpointers.runs import RunRecord
@@ -59,7 +59,11 @@ class Happening(NamedTuple):
             case "request":
                 request = entry["record"].request
                 about = f" of {request.tool} {canonical(request.args)}" if request.tool else ""
-                who = f" with {' and '.join(request.approvers)}" if request.approvers else ""
+                who = (
+                    f" with {' and '.join(request.approvers)}"
+                    if request.approvers and request.kind != "fallback"
+                    else ""
+                )
                 return f"{node} needs a person{who}: {request.kind.replace('_', ' ')}{about}"
             case "failure" if entry["message"].endswith(NO_TURN):
                 return f"{node} {NO_TURN}"
@@ -96,7 +100,7 @@ async def read_trace(database: Database, record: RunRecord) -> Trace:
         logs[thread.partition("/")[2]] = (await saver.values(thread)).get("log", [])
     asked = [each for each in await database.read(requests.of_run, record.key) if not _lapsed(each)]
     happenings = list(_Walk(logs, asked).frame("")) if logs else []
-    return Trace(record, await database.read(runs.view, record.key), happenings)
+    return Trace(record, await database.read(lifecycle.view, record.key), happenings)
 
 
 def _lapsed(record: RequestRecord) -> bool:

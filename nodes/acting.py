@@ -1,12 +1,12 @@
 """An agent's tool node: the calls of one model turn, reads together and writes in order."""
 
-import asyncio
-import time
-from functools import partial
+from itertools import count
 from typing import Any
 
-from handrail.checkpointers import audit
+from handrail.checkpointers.precedents import Rerun
+from handrail.core.data import digest
 from handrail.core.loops import all_of
+from handrail.core.narrowing import masked, visible_data
 from handrail.core.runs import Status
 from handrail.core.tracing import span
 from handrail.nodes import budget
@@ -14,15 +14,14 @@ from handrail.nodes.agent import think
 from handrail.nodes.answers import read_arguments
 from handrail.nodes.journal import Visit
 from handrail.nodes.plan import Agent
-from handrail.nodes.scope import UNKNOWN, descend
 from handrail.nodes.scopes import VisitScope
 from handrail.nodes.signals import Failure, Pause
 from handrail.nodes.state import Entry
 from handrail.nodes.step import Step
 from handrail.nodes.tools import gate
-from handrail.nodes.tools.call import Call, Outcome
+from handrail.nodes.tools.call import Call
 from handrail.nodes.tools.presentation import present
-from handrail.nodes.tools.tool import failed, succeeded
+from handrail.nodes.tools.tool import Tool, failed, succeeded
 from handrail.nodes.tools.toolbox import Toolbox, toolbox_for
 
 Proposal = tuple[str, Call | Entry]
@@ -71,17 +70,51 @@ def _unanswered(toolbox: Toolbox, step: Step, visit: Visit) -> list[Proposal]:
     turn = next(entry for entry in reversed(visit.transcript) if entry["kind"] == "model")
     scope, open_ids = VisitScope(step.frame, visit), {call["id"] for call in visit.unanswered}
     proposals: list[Proposal] = []
+    rerun = _repeated_turn(toolbox, step.frame.path, visit)
     for position, proposed in enumerate(turn["message"]["tool_calls"]):
         if proposed["id"] in open_ids:
             name = proposed["function"]["name"]
             args = read_arguments(proposed["function"]["arguments"], "cut_off" in turn)
             if tool := toolbox.by_name.get(name):
-                proposals.append(
-                    (proposed["id"], Call(scope, step.frame.plan, tool, f"{visit.turns}.{position}", args))
-                )
+                call = Call(scope, step.frame.plan, tool, f"{visit.turns}.{position}", args, rerun=rerun)
+                proposals.append((proposed["id"], call))
             else:
                 proposals.append((proposed["id"], {"tool": None, **_not_a_tool(toolbox, name, args)}))
     return proposals
+
+
+def _repeated_turn(toolbox: Toolbox, path: str, visit: Visit) -> Rerun | None:
+    """Set if the latest turn begins by making again all that the last turn with writes did."""
+
+    def writes_of(turn: Entry) -> list[str]:
+        """With the reads between them, which may be why they are made."""
+        functions = [call["function"] for call in turn["message"].get("tool_calls", ())]
+        writing = [index for index, each in enumerate(functions) if each["name"] in toolbox.writes]
+        return [
+            digest(tool.name, _comparable(tool, each["arguments"]))
+            for each in (functions[writing[0] : writing[-1] + 1] if writing else ())
+            if (tool := toolbox.by_name.get(each["name"]))
+        ]
+
+    turns = (entry for entry in reversed(visit.transcript) if entry["kind"] == "model")
+    if len((latest := next(turns))["message"]["tool_calls"]) > 1 and (now := writes_of(latest)):
+        for number, turn in zip(count(visit.turns - 1, -1), turns):
+            if earlier := writes_of(turn):
+                prefix = f"{path}{visit.id}/"
+                is_repeated = now[: len(earlier)] == earlier
+                return Rerun(f"{prefix}{visit.turns}.", (f"{prefix}{number}.",)) if is_repeated else None
+    return None
+
+
+def _comparable(tool: Tool, text: str) -> Any:
+    """An argument that is left out is the same as its default."""
+    args, fields = read_arguments(text, False), tool.arguments.schema.get("properties", {})
+    defaults = {
+        name: field["default"]
+        for name, field in fields.items()
+        if isinstance(field, dict) and "default" in field
+    }
+    return defaults | args if isinstance(args, dict) else text
 
 
 def _not_a_tool(toolbox: Toolbox, name: str, args: Any) -> Entry:
@@ -133,57 +166,24 @@ async def make_call(call: Call) -> Entry:
     """Put a call through the gate, and describe it for the log."""
     name = call.tool.name
     with span("execute_tool", name) as attributes:
-        try:
-            outcome = await gate.call_tool(call)
-        except asyncio.CancelledError:
-            if call.under_way:  # it goes on, and the run may never be resumed to record it
-                call.under_way.add_done_callback(partial(_record_left_write, call))
-            raise
+        outcome = await gate.call_tool(call)
         attributes |= {
             "gen_ai.agent.name": call.node,
             "error.type": None if outcome.result["success"] else outcome.verdict,
         }
-    if not await _is_on_record(call, outcome):
-        _put_on_record(call, outcome)
     result = {key: outcome.result[key] for key in ("success", "data", "error")}
-    call.emit("tool_finished", args=outcome.args, outcome=outcome.verdict, note=outcome.note, **result)
+    visible = {"args": masked(outcome.args, call.hidden)} if call.hidden and outcome.args else {}
+    if (data := visible_data(outcome.result, call.tool.rules.fields)) is not result["data"]:
+        visible["data"] = data
+    call.emit(
+        "tool_finished", visible, args=outcome.args, outcome=outcome.verdict, note=outcome.note, **result
+    )
     optional = {
-        "shown": await present(result, call.tool.rules, outcome.note, outcome.result.get("shown")),
+        "shown": await present(outcome.result, call.tool.rules, outcome.note, call.caller),
+        "visible": visible,
         "omitted": call.omitted if call.checked else None,
         "verdict": None if outcome.verdict in ("ok", "failed") else outcome.verdict,
         "mistake": outcome.mistake,
         "transient": outcome.transient,
     }
     return {"tool": name, "args": outcome.args, "result": result} | {k: v for k, v in optional.items() if v}
-
-
-def _payload(outcome: Outcome) -> dict[str, Any]:
-    return {"args": outcome.args, **outcome.result}
-
-
-async def _is_on_record(call: Call, outcome: Outcome) -> bool:
-    """A step that is run again takes its writes from the ledger. They must not read as second payments."""
-    run, step = call.run, call.scope.frame.step
-    return call.past.own is not None and await run.services.database.read(
-        audit.holds, run.record.key, step, call.tool.full_name, outcome.verdict, _payload(outcome)
-    )
-
-
-def _record_left_write(call: Call, write: "asyncio.Future[dict[str, Any]]") -> None:
-    if not (write.cancelled() or write.exception()):
-        _put_on_record(call, call.outcome(write.result()))
-
-
-def _put_on_record(call: Call, outcome: Outcome) -> None:
-    frame, run, payload = call.scope.frame, call.run, _payload(outcome)
-    named = ((path, descend(payload, tuple(path.split(".")))) for path in call.tool.rules.audit)
-    run.record.usage.tool_calls += 1
-    frame.audit(
-        "refusal" if outcome.verdict in ("bad_arguments", "refused", "rejected") else "tool",
-        call.node,
-        call.tool.full_name,
-        outcome.verdict,
-        seconds=None if call.sent_at is None else time.monotonic() - call.sent_at,
-        payload=payload,
-        kept={path: value for path, value in named if value is not UNKNOWN},
-    )

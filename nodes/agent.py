@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from handrail.core.tracing import span
 from handrail.nodes import budget
 from handrail.nodes.answers import echo, object_in, read_arguments, without_thinking
 from handrail.nodes.journal import Visit
-from handrail.nodes.models.interface import CUT_OFF, ModelError, Prompt, Reply, has_callbacks
+from handrail.nodes.models.interface import CUT_OFF, Meter, ModelError, Overrun, Prompt, Reply, has_callbacks
 from handrail.nodes.models.wire import text_of
 from handrail.nodes.plan import Agent, ModelPlan
 from handrail.nodes.prompts import window_for
@@ -45,6 +46,8 @@ async def think(agent: Agent, step: Step, visit: Visit) -> str | None:
     frame.become(Status.PLANNING)
     tokens = TokenEvents(frame, visit) if frame.run.wants_tokens else None
     reply = await _ask(agent, step, Prompt(messages, tools, step.config, agent.name, frame.path, tokens))
+    if tokens:
+        tokens.flush()
 
     calls, was_cut_off = reply.message.get("tool_calls", []), reply.finish_reason == CUT_OFF
     _give_unique_ids(calls, visit)
@@ -112,6 +115,9 @@ async def _ask(agent: Agent, step: Step, prompt: Prompt) -> Reply:
             await step.frame.run.lease.renew()  # which fails, if the call was cut short by a cancellation
             await budget.seconds_left(step.frame)
             problems.append(f"the model '{model.name}' did not answer before the deadline")
+        except Overrun:
+            await budget.check_spending(step.frame)  # which names the limit
+            problems.append(f"the model '{model.name}' went on past the run's limits")
         except ModelError as error:
             problems.append(f"the model '{model.name}' {error}")
         else:
@@ -127,7 +133,11 @@ async def _ask(agent: Agent, step: Step, prompt: Prompt) -> Reply:
 async def _ask_one(agent: Agent, step: Step, model: ModelPlan, prompt: Prompt) -> Reply:
     frame, reply = step.frame, None
     seconds_left, started = await budget.seconds_left(frame), time.monotonic()
-    client = frame.run.services.model(model)
+    client, meter = (
+        frame.run.services.model(model),
+        Meter(await budget.check_spending(frame, (model.price or (0, 0))[1])),
+    )
+    prompt = replace(prompt, meter=meter)
     with span("chat", client.id) as attributes, _without_step_config(prompt):
         attributes |= {"gen_ai.provider.name": client.provider, "gen_ai.agent.name": agent.name}
         limit = asyncio.timeout(seconds_left)
@@ -142,7 +152,12 @@ async def _ask_one(agent: Agent, step: Step, model: ModelPlan, prompt: Prompt) -
                 "model", agent.name, client.id, "ok" if reply else "failed", seconds=seconds, payload=message
             )
             attributes["error.type"] = None if reply else "model_error"
-        sent, received = _count(step, model, prompt, reply)
+            if not reply and meter.tokens:
+                _count(step, model, tokens_in([prompt.messages, prompt.tools]), math.ceil(meter.tokens))
+        # Estimated when the provider reports no usage, so that limits still bite.
+        sent = reply.input_tokens or tokens_in([prompt.messages, prompt.tools])
+        received = reply.output_tokens or tokens_in(reply.message)
+        _count(step, model, sent, received + meter.wasted)
         attributes["gen_ai.usage.input_tokens"], attributes["gen_ai.usage.output_tokens"] = sent, received
         attributes["gen_ai.response.finish_reasons"] = [str(reply.finish_reason)]
     return Reply(reply.message, reply.finish_reason, sent, received)
@@ -158,17 +173,13 @@ def _without_step_config(prompt: Prompt) -> Iterator[None]:
         var_child_runnable_config.reset(earlier)
 
 
-def _count(step: Step, model: ModelPlan, prompt: Prompt, reply: Reply) -> tuple[int, int]:
-    """Estimated when the provider reports no usage, so that limits still bite."""
+def _count(step: Step, model: ModelPlan, sent: int, received: int) -> None:
     usage = step.frame.run.record.usage
-    sent = reply.input_tokens or tokens_in([prompt.messages, prompt.tools])
-    received = reply.output_tokens or tokens_in(reply.message)
     usage.model_calls += 1
     usage.input_tokens += sent
     usage.output_tokens += received
     if model.price:
         usage.cost += (sent * model.price[0] + received * model.price[1]) / 1_000_000
-    return sent, received
 
 
 def _give_unique_ids(calls: list[dict[str, Any]], visit: Visit) -> None:

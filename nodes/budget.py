@@ -5,11 +5,14 @@ from handrail.nodes.context import Frame
 from handrail.nodes.signals import Failure
 
 
-async def check_spending(frame: Frame) -> None:
+async def check_spending(frame: Frame, output_price: float = 0) -> float:
+    """Returns how many tokens a reply at this price may have."""
     usage, limits = frame.run.record.usage, frame.plan.limits
-    await _room(frame, "max_tokens", limits.max_tokens, usage.tokens, f"used {usage.tokens} tokens")
+    tokens = await _room(frame, "max_tokens", limits.max_tokens, usage.tokens, f"used {usage.tokens} tokens")
     if limits.max_cost is not None:
-        await _room(frame, "max_cost", limits.max_cost, usage.cost, f"cost {usage.cost:g}")
+        money = await _room(frame, "max_cost", limits.max_cost, usage.cost, f"cost {usage.cost:g}")
+        tokens = min(tokens, money * 1_000_000 / output_price) if output_price else tokens
+    return tokens
 
 
 async def seconds_left(frame: Frame) -> float:

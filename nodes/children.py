@@ -1,6 +1,7 @@
 """Running a frame's graph: the flow's own, or one inside a node for a sub-flow or a `for_each` item."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 from weakref import ref
 
 from langchain_core.runnables import RunnableConfig
@@ -8,19 +9,15 @@ from langchain_core.runnables import RunnableConfig
 from handrail.checkpointers import checkpoints
 from handrail.checkpointers.saver import SESSION_KEY
 from handrail.core.data import to_json
+from handrail.core.narrowing import HIDDEN, masked
 from handrail.nodes.context import FRAME_KEY, Frame
 from handrail.nodes.journal import Visit, arrival
 from handrail.nodes.plan import Plan
 from handrail.nodes.signals import Pause
-from handrail.nodes.state import State
+from handrail.nodes.state import Ending, State
 
 # The flow's own limits end every run. LangGraph's would only cut one short without naming a cause.
 RECURSION_LIMIT = 1_000_000
-
-
-class Ending(NamedTuple):
-    result: Any
-    shown: str | None
 
 
 def first_state(plan: Plan) -> State:
@@ -54,13 +51,22 @@ async def run_frame(frame: Frame, config: RunnableConfig | None = None) -> None:
         raise Pause(*frame.awaited)
 
 
-async def run_child(parent: Frame, visit: Visit, plan: Plan, path: str, given: Any, **item: Any) -> Ending:
+async def run_child(parent: Frame, visit: Visit, plan: Plan, path: str, given: Any, **more: Any) -> Ending:
     item_path = path if plan.is_item else parent.item_path
-    frame = Frame(parent.run, plan, given, (parent, visit), path, item_path=item_path, **item)
+    more.setdefault("reruns", parent.reruns)
+    frame = Frame(parent.run, plan, given, (parent, visit), path, item_path=item_path, **more)
     await run_frame(frame)
     ends = {visit.node: visit for visit in frame.journal.ends()}
-    shown = {node: visit.shown or to_json(visit.result) for node, visit in ends.items()}
+    ending = Ending(frame.journal.output(), frame.journal.output(is_narrowed=True))
     if not any(visit.shown for visit in ends.values()):
-        return Ending(frame.journal.output(), None)
+        return ending
+    shown = {node: visit.shown or to_json(visit.result) for node, visit in ends.items()}
     by_node = ",".join(f"{to_json(node)}:{text}" for node, text in shown.items())
-    return Ending(frame.journal.output(), shown.popitem()[1] if len(shown) == 1 else f"{{{by_node}}}")
+    return ending._replace(shown=shown.popitem()[1] if len(shown) == 1 else f"{{{by_node}}}")
+
+
+def visible_input(plan: Plan, args: dict[str, Any], hidden: Sequence[str]) -> dict[str, Any]:
+    """For the frame of a flow that is called with these arguments."""
+    if not hidden:
+        return {}
+    return {"input": masked(args, hidden) if plan.input else HIDDEN}

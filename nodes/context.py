@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from handrail.checkpointers import audit, leases, requests
 from handrail.checkpointers.database import Database
 from handrail.checkpointers.leases import Lease
+from handrail.checkpointers.precedents import Rerun
 from handrail.checkpointers.requests import RequestRecord
 from handrail.checkpointers.runs import RunRecord
 from handrail.checkpointers.saver import Session
@@ -77,11 +78,15 @@ class ActiveRun:
     def record(self) -> RunRecord:
         return self.lease.run
 
-    def emit(self, kind: EventKind, node: str | None = None, /, **data: Any) -> None:
+    def emit(
+        self, kind: EventKind, node: str | None = None, visible: dict[str, Any] | None = None, /, **data: Any
+    ) -> None:
         if not (self.listener or self.record.followed):
             return
         self.lease.last_event_id += 1
-        event = Event(kind, self.record.id, node, deepcopy(data), id=self.lease.last_event_id)
+        event = Event(
+            kind, self.record.id, node, deepcopy(data), None, self.lease.last_event_id, visible or {}
+        )
         if self.record.followed:
             self.lease.keep(event)
         if self.listener:
@@ -96,18 +101,26 @@ class ActiveRun:
             if not limit.expired():
                 limit.reschedule(0)
 
+    async def let_writes_finish(self) -> None:
+        if self.writing:
+            log.warning("run %s is stopping, and first waits for a write that is under way", self.record.id)
+            await asyncio.wait(
+                self.writing, timeout=max(self.writing.values()) - asyncio.get_running_loop().time()
+            )
+            self.writing.clear()
+
     def lock(self, name: str) -> asyncio.Lock:
         return _locks.setdefault((asyncio.get_running_loop(), self.record.key, name), asyncio.Lock())
 
     async def ask(self, new: RequestRecord) -> RequestRecord:
         """Open a request, or get the one that this place in the run opened before."""
         record = await self.lease.write(requests.open_once, new)
-        self.announce(new, record)
+        self.announce(new.id, record)
         return record
 
-    def announce(self, new: RequestRecord, stored: RequestRecord | None) -> None:
-        if stored and stored.id == new.id:
-            self.emit("request", new.request.node, **new.request.as_data())
+    def announce(self, new_id: str, stored: RequestRecord | None) -> None:
+        if stored and stored.id == new_id:
+            self.emit("request", stored.request.node, stored.request.visible, **stored.request.as_data())
 
     async def awaits_outcome(self, request_ids: list[str]) -> bool:
         records = await self.services.database.read(requests.by_id, self.record.key, request_ids)
@@ -152,6 +165,10 @@ class Frame:
     """The whole list that `item` is from."""
     item_path: str = ""
     """The path of the nearest `for_each` item around this frame."""
+    visible: dict[str, Any] = field(default_factory=dict)
+    """Its `input` and `item` without what tools' `fields` hide, if that differs."""
+    reruns: tuple[Rerun, ...] = ()
+    """The composite tools around it that are being called again after failing."""
     journal: Journal = field(default_factory=Journal)
     session: Session = field(default_factory=Session)
     awaited: set[str] = field(default_factory=set)
@@ -166,8 +183,10 @@ class Frame:
     ) -> None:
         self.run.lease.audit(kind, actor, subject, outcome, step=self.step, **more)
 
-    def emit(self, kind: EventKind, visit: Visit, /, **data: Any) -> None:
-        self.run.emit(kind, visit.node, visit=self.path + visit.id, **data)
+    def emit(
+        self, kind: EventKind, visit: Visit, visible: dict[str, Any] | None = None, /, **data: Any
+    ) -> None:
+        self.run.emit(kind, visit.node, visible, visit=self.path + visit.id, **data)
 
     def become(self, status: Status) -> None:
         self.run.lease.become(status, self.step)

@@ -1,20 +1,28 @@
 """Checking a person's decision before it is recorded. One that is refused leaves its request open."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from handrail.checkpointers import requests
 from handrail.checkpointers.requests import RequestRecord
 from handrail.checkpointers.runs import RunRecord
 from handrail.core.data import digest, plain
-from handrail.core.errors import ConfigError, InputError, PermissionDeniedError
-from handrail.core.identity import Identity
+from handrail.core.errors import ConfigError, ConflictError, InputError, PermissionDeniedError
+from handrail.core.runs import FINAL
 from handrail.core.text import listing
-from handrail.nodes.plan import Agent, Each, Plan
-from handrail.nodes.shapes import Mismatch, Shape
+from handrail.nodes.guards import Decider, guards_of
+from handrail.nodes.plan import Agent, Each, Plan, Review
+from handrail.nodes.shapes import Mismatch, SchemaShape, Shape
 from handrail.nodes.tools.tool import Unavailable
 
 _NEEDS_VALUE = {"edit": "the arguments to change, as a JSON object", "answer": "the answer"}
+_REVIEW_RESULT = SchemaShape(
+    {
+        "type": "object",
+        "properties": {"decision": {"type": "string", "enum": ["approve", "reject"]}, "comment": {}},
+        "required": ["decision"],
+    },
+    drop_unknown=True,
+)
 
 
 async def checked_value(
@@ -23,7 +31,7 @@ async def checked_value(
     record: RequestRecord,
     decision: str,
     value: Any,
-    decider: Identity,
+    decider: Decider,
 ) -> Any:
     """The value to store with the decision. `plans` are the run's own flow and the one deployed now."""
     request = record.request
@@ -33,14 +41,14 @@ async def checked_value(
         raise InputError(
             f"'{decision}' does not answer this {request.kind} request; use {listing(request.decisions)}"
         )
-    if lacking := approvers(record, plans[1]) - decider.permissions:
+    guards = guards_of(record, run.direct, plans)
+    if lacking := guards.approvers[decision] - decider.permissions:
         raise PermissionDeniedError(
             f"deciding request {record.id} needs the permission {listing(sorted(lacking))}"
         )
-    if decision not in open_to(decider.user, plans, run, record):
-        raise PermissionDeniedError(
-            f"this flow does not let {decider.user} approve a request of their own run"
-        )
+    if objection := guards.objection(decision, decider, run.identity.user):
+        raise PermissionDeniedError(objection)
+    refuse_if_too_late(run, decision)
     if decision in _NEEDS_VALUE and (value is None or (decision == "edit" and not isinstance(value, dict))):
         raise InputError(f"'{decision}' needs a value: {_NEEDS_VALUE[decision]}")
     if value is not None and request.kind == "approval" and decision == "approve":
@@ -49,33 +57,16 @@ async def checked_value(
         value, shape = plain(value, exact=True), await shape_for(plans[0], run, record, decision)
         if shape and decision == "edit":
             return _edited(record, value, shape)
+        if shape is _REVIEW_RESULT:
+            return {"decision": None, "by": decider.name, "comment": None} | _REVIEW_RESULT.check(value).plain
         return shape.check(value).plain if shape else value
     except ValueError as mismatch:
         raise InputError(f"the value does not fit {request.tool or request.node}: {mismatch}") from None
 
 
-def open_to(user: str, plans: Iterable[Plan], run: RunRecord, record: RequestRecord) -> list[str]:
-    """The request's decisions, less those that `self_approval: false` keeps from the run's own user."""
-    file = record.origin and record.origin[0]
-    is_barred = user == run.identity.user and any(
-        not plan.self_approval and (plan is root or any(inner.file == file for inner in plan.family()))
-        for root in plans
-        for plan in root.family()
-    )
-    return [each for each in record.request.decisions if not (is_barred and each in ("approve", "edit"))]
-
-
-def approvers(record: RequestRecord, deployed: Plan) -> set[str]:
-    needed, (file, name) = set(record.request.approvers), record.origin or ("", "")
-    for plan in deployed.family() if record.request.tool else ():
-        is_caller = record.request.tool in plan.guarded and any(inner.file == file for inner in plan.family())
-        if (
-            (plan.file == file or is_caller)
-            and (tool := plan.registry.declared(name))
-            and tool.rules.approver
-        ):
-            needed.add(tool.rules.approver)
-    return needed
+def refuse_if_too_late(run: RunRecord, decision: str) -> None:
+    if run.status in FINAL and decision == "retry":
+        raise ConflictError(f"run {run.id} is {run.status}, so nothing is sent again; answer done or abort")
 
 
 def _edited(record: RequestRecord, changes: dict[str, Any], shape: Shape) -> dict[str, Any]:
@@ -100,7 +91,8 @@ async def shape_for(plan: Plan, run: RunRecord, record: RequestRecord, decision:
     if record.origin is None:
         return None
     file, name = record.origin
-    home = next(member for member in plan.family() if member.file == file)
+    # The main flow goes by the name that its file has now.
+    home = next((member for member in plan.family() if member.file == file), plan)
     if decision == "edit":
         try:
             return (await home.registry.find(name, run.identity.tenant)).arguments
@@ -110,5 +102,7 @@ async def shape_for(plan: Plan, run: RunRecord, record: RequestRecord, decision:
         node = home.nodes[name]
         if isinstance(node, Each) and record.slot.count(f"{name}#") > 1:  # it is one item that asks
             node = node.body.nodes[name]
-        return node.output if isinstance(node, Agent) else None
+        return (
+            node.output if isinstance(node, Agent) else _REVIEW_RESULT if isinstance(node, Review) else None
+        )
     return None

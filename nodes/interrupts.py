@@ -10,17 +10,18 @@ from handrail.checkpointers.database import Transaction
 from handrail.checkpointers.requests import RequestRecord
 from handrail.core.data import to_utf8
 from handrail.core.errors import HandrailError, InputError, NotFoundError
-from handrail.core.identity import Identity, checked_id
+from handrail.core.identity import ANONYMOUS, checked_id
 from handrail.core.runs import Request
 from handrail.nodes.context import ActiveRun, Frame
 from handrail.nodes.decisions import checked_value
+from handrail.nodes.guards import Decider
 
 
 class _Answer(NamedTuple):
     request_id: str
     decision: str
     value: Any
-    by: str
+    by: str | None
 
 
 async def wait_for_an_answer(frame: Frame, request_ids: list[str]) -> None:
@@ -37,7 +38,7 @@ async def wait_for_an_answer(frame: Frame, request_ids: list[str]) -> None:
             shown |= _for_langchain_clients(pending, problem)
         resume = interrupt(_storable(shown), response_schema=_answer_form(pending))
         try:
-            await _decide(run, _read(run, resume, records, is_reviewable="action_requests" in shown))
+            await _decide(run, _read(resume, records, is_reviewable="action_requests" in shown))
         except HandrailError as error:
             problem = str(error)
 
@@ -73,28 +74,27 @@ def _for_langchain_clients(pending: list[Request], problem: str | None) -> dict[
     }
 
 
-def _read(run: ActiveRun, resume: Any, records: list[RequestRecord], is_reviewable: bool) -> list[_Answer]:
+def _read(resume: Any, records: list[RequestRecord], is_reviewable: bool) -> list[_Answer]:
     """An answer names its request, so that sending it again cannot answer a later one."""
-    user = run.record.identity.user
     match resume:
         case {"request_id": str(request_id), "decision": str(decision)}:
-            by = checked_id("name", resume.get("by", user))
+            by = None if resume.get("by") is None else checked_id("name", resume["by"])
             return [_Answer(checked_id("request id", request_id), decision, resume.get("value"), by)]
         case {"decisions": list(given)} if is_reviewable:
             if len(given) != len(records):
                 raise InputError(f"give one decision for each of the {len(records)} requests, in order")
-            return [_unnamed(each, record, user) for each, record in zip(given, records, strict=True)]
+            return [_unnamed(each, record) for each, record in zip(given, records, strict=True)]
     raise InputError('resume with {"request_id": ..., "decision": ...}, and optionally "value" and "by"')
 
 
-def _unnamed(given: Any, record: RequestRecord, user: str) -> _Answer:
+def _unnamed(given: Any, record: RequestRecord) -> _Answer:
     match given:
         case {"type": "edit", "edited_action": {"name": name, "args": args}} if name == record.request.tool:
-            return _Answer(record.id, "edit", args, user)
+            return _Answer(record.id, "edit", args, None)
         case {"type": "approve"}:
-            return _Answer(record.id, "approve", None, user)
+            return _Answer(record.id, "approve", None, None)
         case {"type": "reject"}:
-            return _Answer(record.id, "reject", given.get("message"), user)
+            return _Answer(record.id, "reject", given.get("message"), None)
     raise InputError("a decision's type is approve, reject, or edit with an edited_action of the same name")
 
 
@@ -105,12 +105,13 @@ async def _decide(run: ActiveRun, answers: list[_Answer]) -> None:
         record = await database.read(requests.get, answer.request_id)
         if record.run_key != run.record.key:
             raise NotFoundError(f"there is no request '{answer.request_id}'")
-        decider = Identity(run.record.identity.tenant, answer.by, run.record.identity.permissions)
+        user, is_named = run.record.identity, answer.by not in (None, ANONYMOUS)
+        decider = Decider(answer.by or user.user, user.permissions, is_named=is_named)
         value = await checked_value(plans, run.record, record, answer.decision, answer.value, decider)
-        checked.append(answer._replace(value=value))
+        checked.append(answer._replace(value=value, by=decider.name))
     await database.write(_record_all, checked)
 
 
 def _record_all(tx: Transaction, answers: list[_Answer]) -> None:
     for answer in answers:
-        requests.decide(tx, *answer)
+        requests.decide(tx, answer.request_id, answer.decision, answer.value, str(answer.by))

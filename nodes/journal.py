@@ -43,6 +43,8 @@ class Visit:
     items_started: int = 0
     done: bool = False
     result: Any = None
+    visible: Any = None
+    """The result without what tools' `fields` hide."""
     shown: str | None = None
     """The result as later agents see it, if a tool's rules narrowed it."""
     failure: Entry | None = None
@@ -102,6 +104,7 @@ class Visit:
             case "result":
                 self.done, self.result, self.failure = True, entry["result"], None
                 self.shown, self.window = entry.get("shown"), None
+                self.visible = entry.get("visible", self.result)
             case "failure":
                 self.failure = entry
                 self.escalations += entry["action"] == NOTIFY_HUMAN
@@ -177,18 +180,37 @@ class Journal:
             handles=entry.get("handles"),
         )
 
-    def results(self) -> dict[str, Any]:
-        return _by_node(visit for visit in self.visits.values() if visit.done and not visit.is_join)
+    def results(self, is_narrowed: bool = False) -> dict[str, Any]:
+        return _by_node(
+            (visit for visit in self.visits.values() if visit.done and not visit.is_join), is_narrowed
+        )
 
     def ends(self) -> list[Visit]:
         leaves = [visit for visit in self.visits.values() if visit.is_leaf]
         return [last for leaf in leaves for last in (leaf.parents if leaf.is_join else [leaf])]
 
-    def output(self) -> Any:
+    def output(self, is_narrowed: bool = False) -> Any:
         """The last node's result, or a map by node when several branches ended."""
-        by_node = _by_node(self.ends())
+        by_node = _by_node(self.ends(), is_narrowed)
         return next(iter(by_node.values())) if len(by_node) == 1 else by_node
 
+    def outcome(self, with_output: bool = False) -> dict[str, Any]:
+        """The fields of a `Run` that come from its log."""
+        outcome: dict[str, Any] = {
+            "output": self.output() if with_output else None,
+            "results": self.results(),
+        }
+        if any(visit.visible is not visit.result for visit in self.visits.values()):
+            results = {
+                node: seen for node, seen in self.results(True).items() if seen != outcome["results"][node]
+            }
+            output = self.output(True) if with_output else None
+            outcome["visible"] = {"results": results} | (
+                {} if output == outcome["output"] else {"output": output}
+            )
+        return outcome
 
-def _by_node(visits: Iterable[Visit]) -> dict[str, Any]:
-    return {visit.node: visit.result for visit in sorted(visits, key=lambda visit: visit.depth)}
+
+def _by_node(visits: Iterable[Visit], is_narrowed: bool) -> dict[str, Any]:
+    in_order = sorted(visits, key=lambda visit: visit.depth)
+    return {visit.node: visit.visible if is_narrowed else visit.result for visit in in_order}

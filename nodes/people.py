@@ -5,6 +5,7 @@ import time
 from handrail.checkpointers import requests
 from handrail.checkpointers.requests import RequestRecord
 from handrail.core.runs import Request
+from handrail.nodes.guards import guarded_in
 from handrail.nodes.journal import Visit
 from handrail.nodes.plan import Review
 from handrail.nodes.scope import as_text
@@ -15,10 +16,12 @@ from handrail.nodes.step import Step
 
 async def review(node: Review, step: Step, visit: Visit) -> None:
     step.announce(visit)
-    ask = as_text(node.ask.value(VisitScope(step.frame, visit, with_stale=True)))
+    scope = VisitScope(step.frame, visit, with_stale=True)
+    ask, narrowed = (as_text(node.ask.value(each)) for each in (scope, scope.narrowed()))
+    visible = {} if narrowed == ask else {"reason": narrowed}
     approvers = (node.approver,) if node.approver else ()
     expires_at = time.time() + node.timeout if node.timeout else None
-    request = Request(requests.new_id(), "review", node.name, ask, approvers=approvers, expires_at=expires_at)
+    request = Request(requests.new_id(), "review", node.name, ask, None, None, approvers, expires_at, visible)
     record = await _decided(step, visit, request, "review")
     decision = record.decision if record.decision in ("approve", "reject") else "timeout"
     by = record.decided_by if decision != "timeout" else None
@@ -29,7 +32,10 @@ async def notify_human(step: Step, visit: Visit) -> str:
     failure = visit.failure
     if failure is None:  # the run was told to go on after an abort here
         raise Failure("abort", "a person aborted the run")
-    request = Request(requests.new_id(), "fallback", visit.node, failure["message"])
+    approvers = {name for each in guarded_in(step.frame.plan, visit.node) for name in each.approvers}
+    request = Request(
+        requests.new_id(), "fallback", visit.node, failure["message"], approvers=tuple(sorted(approvers))
+    )
     record = await _decided(step, visit, request, f"fallback.{visit.retries}", failure["limit"])
     if record.decision not in ("retry", "answer"):
         raise Failure("abort", f"{failure['message']} (aborted by {record.decided_by})")

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,7 @@ from handrail.nodes.shapes import Shape
 from handrail.nodes.signals import Trigger
 from handrail.nodes.tools.registry import Registry, RemoteTool
 from handrail.nodes.tools.servers import Server
-from handrail.nodes.tools.tool import Tool
+from handrail.nodes.tools.tool import Tool, logical_name
 
 NOTIFY_HUMAN = "notify.human"
 UNDO = "undo"
@@ -151,7 +152,7 @@ class Plan:
     sub_flows: tuple["Plan", ...] = ()
     remembers: bool = False
     """Its agents are shown the user's durable memory."""
-    self_approval: bool = True
+    self_approval: bool | None = None
     is_item: bool = False
 
     @cached_property
@@ -170,8 +171,50 @@ class Plan:
 
     def workers(self) -> Iterator[Node]:
         """Its nodes, with each `for_each` as the node that it repeats."""
-        for node in self.nodes.values():
-            yield node.body.nodes[node.name] if isinstance(node, Each) else node
+        return map(self.worker, self.nodes)
+
+    def worker(self, name: str) -> Node:
+        node = self.nodes[name]
+        return node.body.nodes[name] if isinstance(node, Each) else node
+
+    def called_by(self, name: str) -> list["Plan"]:
+        """The flow that a step runs, or those of a node's composite tools."""
+        if isinstance(node := self.worker(name), FlowStep):
+            return [node.flow]
+        return [tool.flow for tool in self.tools_of(node) if isinstance(tool, Tool) and tool.flow]
+
+    def following(self, name: str) -> list[str]:
+        """The nodes that its routes and fallbacks lead to."""
+        by_route = [target for route in self.routes.get(name, ()) for target in route.targets]
+        actions = (rule.action for rule in self.fallbacks if rule.covers(name, rule.when))
+        return [*by_route, *(action for action in actions if action in self.nodes)]
+
+    def has_tool(self, node: Node, name: str) -> bool:
+        return any(fnmatchcase(name, logical_name(pattern)) for pattern in self.tool_patterns(node))
+
+    def uses(self, name: str) -> bool:
+        """Whether one of its own nodes can call the tool, or undo a write with it."""
+        return any(fnmatchcase(name, pattern) for pattern in self._used_patterns)
+
+    @cached_property
+    def _used_patterns(self) -> set[str]:
+        undos = (tool.rules.undo for node in self.workers() for tool in self.tools_of(node))
+        named = (pattern for node in self.workers() for pattern in self.tool_patterns(node))
+        return set(map(logical_name, [*named, *filter(None, undos)]))
+
+    @cached_property
+    def once_rules(self) -> set[tuple[str, tuple[str, ...]]]:
+        """Each tool with a `once_per`, in this flow or one that it calls, and the arguments that it names."""
+        return {
+            (logical_name(name), tuple(sorted(set(tool.rules.once_per))))
+            for plan in self.family()
+            for name, tool in plan.registry.tools.items()
+            if tool.rules.once_per
+        }
+
+    @cached_property
+    def hides_fields(self) -> bool:
+        return any(tool.rules.fields for plan in self.family() for tool in plan.registry.entries())
 
     @staticmethod
     def tool_patterns(node: Node) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from typing import Any
 from handrail.checkpointers import memory
 from handrail.core.data import to_json
 from handrail.core.identity import ANONYMOUS
+from handrail.core.narrowing import HIDDEN
 from handrail.nodes.context import Frame
 from handrail.nodes.journal import Visit
 from handrail.nodes.plan import Agent
@@ -78,7 +79,9 @@ def task(frame: Frame, visit: Visit) -> str:
     if handles:
         parts.append(f"You were called because of this failure: {handles}")
     if frame.plan.is_item:
-        parts.append(f"Work on this item only: {to_json(frame.item)}")
+        item = frame.visible.get("item", frame.item)
+        # A flow that names a hidden list means its agent to work on it.
+        parts.append(f"Work on this item only: {to_json(frame.item if item == HIDDEN else item)}")
     return "\n\n".join(parts)
 
 

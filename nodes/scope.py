@@ -36,6 +36,9 @@ class Arguments(Protocol):
     def fill(self, scope: Scope, schema: dict[str, Any]) -> Any:
         """A step's arguments, or a Mismatch if a value that they need is missing."""
 
+    def differing(self, scope: Scope, other: Scope) -> tuple[str, ...]:
+        """The names of those that the two scopes would fill differently."""
+
 
 def as_text(value: Any) -> str:
     return "(unknown)" if value is UNKNOWN else value if isinstance(value, str) else to_json(value)

@@ -17,21 +17,29 @@ class VisitScope:
     visit: Visit
     with_stale: bool = False
     """Templates also see what a loop's earlier rounds produced. Conditions do not."""
+    is_narrowed: bool = False
+    """It has only what the tools' `fields` leave visible."""
+
+    def narrowed(self) -> "VisitScope":
+        return replace(self, is_narrowed=True) if self.frame.run.plan.hides_fields else self
 
     def lookup(self, path: Parts) -> Any:
+        frame = self.frame
+        visible = frame.visible if self.is_narrowed else {}
         match path[0]:
             case "input":
-                return descend(self.frame.input, path[1:])
+                return descend(visible.get("input", frame.input), path[1:])
             case "user":
-                return descend(self.frame.run.record.identity.as_data(), path[1:])
+                return descend(frame.run.record.identity.as_data(), path[1:])
             case "item":
-                return descend(self.frame.item, path[1:]) if self.frame.plan.is_item else UNKNOWN
+                return descend(visible.get("item", frame.item), path[1:]) if frame.plan.is_item else UNKNOWN
             case "calls":
-                return read_call(next(self.calls(str(path[1])), None), path[2:])
+                call = next(self.calls(str(path[1])), None)
+                return read_call(narrowed_call(call) if call and self.is_narrowed else call, path[2:])
         for visit in reversed(self._visits):
             if visit.node == path[0] and visit.done:
-                return descend(visit.result, path[2:])
-        return self.outer.lookup(path) if self.outer and self.frame.plan.is_item else UNKNOWN
+                return descend(visit.visible if self.is_narrowed else visit.result, path[2:])
+        return self.outer.lookup(path) if self.outer and frame.plan.is_item else UNKNOWN
 
     @property
     def _visits(self) -> list[Visit]:
@@ -64,7 +72,9 @@ class RuleScope:
             return descend(self.args, path[1:])
         if path[0] == "calls":
             return read_call(next(filter(self._is_about_same, self.here.calls(str(path[1]))), None), path[2:])
-        return self.home.lookup(path)
+        # A deployment may have moved the rule and the node that it reads out of the run's sub-flow.
+        is_moved = path[0] not in self.home.frame.plan.nodes and path[0] in self.here.frame.plan.nodes
+        return (self.here if is_moved else self.home).lookup(path)
 
     def _is_about_same(self, call: Entry) -> bool:
         """An argument that one call leaves out is not the same as one that the other gives."""
@@ -73,6 +83,12 @@ class RuleScope:
         theirs = dict.fromkeys(call.get("omitted", ())) | call["args"]
         ours = dict.fromkeys(self.omitted) | self.args
         return all(digest(theirs[name]) == digest(ours[name]) for name in theirs.keys() & ours.keys())
+
+
+def narrowed_call(call: Entry) -> Entry:
+    visible = call.get("visible", {})
+    data = visible.get("data", call["result"]["data"])
+    return {"args": visible.get("args", call["args"]), "result": call["result"] | {"data": data}}
 
 
 def read_call(call: Entry | None, path: Parts) -> Any:

@@ -1,6 +1,7 @@
 """Validation of inputs, results and tool arguments, by JSON Schema or by pydantic."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
@@ -10,23 +11,15 @@ from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from handrail.core.data import from_json, plain
-from handrail.core.text import listing, shorten
+from handrail.core.errors import ToolError
+from handrail.core.text import shorten
+from handrail.nodes.schemas import Problem, Schema, lets_in_other_names, resolve, unknown_names
 
-Schema = dict[str, Any]
+log = logging.getLogger("handrail")
 MOST_PROBLEMS = 5
 MOST_DIGITS = 100
 TAKES_TEXT = "x-takes-text"
 _NOT_TEXT = {"number", "integer", "boolean", "object", "array", "null"}
-_OPEN_ENDED = {
-    "additionalProperties",
-    "patternProperties",
-    "unevaluatedProperties",
-    "allOf",
-    "anyOf",
-    "oneOf",
-    "$ref",
-    "if",
-}
 
 
 class Mismatch(ValueError):
@@ -75,13 +68,20 @@ def schema_of(adapter: Any, **options: Any) -> Schema:
 
 
 class ModelShape:
-    """A pydantic model. `native` maps each field's outside name to its converted value."""
+    """A pydantic model. `native` maps each field's outside name to its converted value.
 
-    def __init__(self, model: type[BaseModel]) -> None:
-        self._model = model
+    An unknown name is refused at any depth, unless its model allows extras. So is a `hidden` one.
+    """
+
+    def __init__(
+        self, model: type[BaseModel], drop_unknown: bool = False, hidden: Iterable[str] = ()
+    ) -> None:
+        self._model, self._drop_unknown, self._hidden = model, drop_unknown, frozenset(hidden)
         self._names = {name: field.alias or name for name, field in model.model_fields.items()}
         self.schema = model.model_json_schema(schema_generator=_LeanSchema)
         self.schema.pop("title", None)
+        # pydantic's own switch is exact, also inside unions, but it overrides a model that allows extras.
+        self._forbids = not (drop_unknown or lets_in_other_names(self.schema))
 
     @cached_property
     def checking_schema(self) -> Schema:
@@ -89,27 +89,46 @@ class ModelShape:
         return self._model.model_json_schema(schema_generator=_CheckingSchema)
 
     def check(self, value: Any) -> Checked:
+        _refuse_hidden(value, self._hidden)
+        if not (self._forbids or self._drop_unknown):
+            _refuse(unknown_names(value, [self.schema], self.schema))
         try:
-            checked = self._model.model_validate(value)
-            native = {self._names.get(name, name): item for name, item in checked}
-            if problems := list(_misread(value, native, ())):
-                raise Mismatch.of(problems)
+            # A copy, since a validator may change what it is given.
+            checked = self._model.model_validate(plain(value), extra="forbid" if self._forbids else None)
+            native = {
+                self._names.get(name, name): list(item) if isinstance(item, Iterator) else item
+                for name, item in checked
+                if name not in self._hidden
+            }
+            _refuse(_misread(value, native, ()))
             return Checked(plain(native, exact=True), native)
         except ValidationError as error:
             # Only now, since pydantic itself reads "12.50" as a Decimal without passing through a float.
             if (decoded := _conform(value, self.schema, self.schema)) != value:
                 return self.check(decoded)
-            raise Mismatch.of((issue["loc"], self._explain(issue)) for issue in error.errors()) from None
-        except ValueError as error:
+            unknown = dict(unknown_names(value, [self.schema], self.schema))
+            raise Mismatch.of(
+                (issue["loc"], unknown.get(issue["loc"]) or issue["msg"][0].lower() + issue["msg"][1:])
+                for issue in error.errors()
+            ) from None
+        except (ValueError, ToolError) as error:
             raise Mismatch(str(error)) from None
-
-    def _explain(self, issue: Any) -> str:
-        if issue["type"] == "extra_forbidden" and len(issue["loc"]) == 1:
-            return f"unknown name (known: {listing(self._names.values())})"
-        return str(issue["msg"][0].lower() + issue["msg"][1:])
+        except Exception as error:
+            log.error("a validator of %s raised an exception", self._model.__name__, exc_info=error)
+            raise Mismatch(f"a validator raised an unexpected {type(error).__name__}") from None
 
 
-def _misread(given: Any, read: Any, path: tuple[object, ...]) -> Iterator[tuple[tuple[object, ...], str]]:
+def _refuse(problems: Iterable[Problem]) -> None:
+    if found := list(problems):
+        raise Mismatch.of(found)
+
+
+def _refuse_hidden(value: Any, hidden: frozenset[str]) -> None:
+    if hidden and isinstance(value, dict):
+        _refuse(((name,), "unknown name") for name in value if name in hidden)
+
+
+def _misread(given: Any, read: Any, path: tuple[object, ...]) -> Iterator[Problem]:
     """pydantic reads `true` as 1, and takes a Decimal of a million digits. Neither is an amount."""
     if isinstance(read, BaseModel):
         read = read.model_dump(by_alias=True)
@@ -128,9 +147,13 @@ def _misread(given: Any, read: Any, path: tuple[object, ...]) -> Iterator[tuple[
 class SchemaShape:
     """A JSON Schema. Names that it does not list are refused, unless it says what to do with them."""
 
-    def __init__(self, schema: Schema, drop_unknown: bool = False) -> None:
-        self.schema, self._drop_unknown = schema, drop_unknown
-        self._closed = "properties" in schema and not _OPEN_ENDED & schema.keys()
+    def __init__(self, schema: Schema, drop_unknown: bool = False, hidden: Iterable[str] = ()) -> None:
+        self.schema, self._drop_unknown, self._hidden = schema, drop_unknown, frozenset(hidden)
+        if not self._hidden.isdisjoint(fields := schema.get("properties", {})):
+            self.schema = schema | {
+                "properties": {name: field for name, field in fields.items() if name not in self._hidden},
+                "required": [name for name in schema.get("required", ()) if name not in self._hidden],
+            }
 
     @cached_property
     def _validator(self) -> Any:
@@ -144,23 +167,34 @@ class SchemaShape:
         from jsonschema.exceptions import best_match
         from referencing.exceptions import Unresolvable
 
-        if self._closed and isinstance(value, dict):
-            known = self.schema["properties"]
-            if not self._drop_unknown and (unknown := [name for name in value if name not in known]):
-                raise Mismatch.of(([name], f"unknown name (known: {listing(known)})") for name in unknown)
-            value = {name: item for name, item in value.items() if name in known}
+        _refuse_hidden(value, self._hidden)
         value = _conform(value, self.schema, self.schema)
+        if not self._drop_unknown:
+            _refuse(unknown_names(value, [self.schema], self.schema))
+        elif isinstance(value, dict):
+            value = {name: item for name, item in value.items() if name in self.schema["properties"]}
         try:
             errors = [best_match([error]) for error in self._validator.iter_errors(value)]
         except Unresolvable as error:
             raise Mismatch(f"its schema refers to '{error.ref}', which is not part of it") from None
         if errors:
             raise Mismatch.of((error.absolute_path, error.message) for error in errors)
-        return Checked(_conform(value, self.schema, self.schema, defaults=True), value)
+        # The tool is given the defaults that the rules see, since its own may differ. A null that the
+        # schema does not allow only says that the argument is optional.
+        native = _conform(value, self.schema, self.schema, self._default_fits)
+        seen = _conform(native, self.schema, self.schema, lambda field: field["default"] is None)
+        return Checked(seen, native)
+
+    def _default_fits(self, field: Schema) -> bool:
+        from referencing.exceptions import Unresolvable
+
+        with suppress(Unresolvable):
+            return bool(self._validator.evolve(schema=field).is_valid(field["default"]))
+        return False
 
 
-def _conform(value: Any, schema: Any, root: Schema, defaults: bool = False) -> Any:
-    """Decode text such as "12" or "[1]" where no text will do, and optionally fill in defaults."""
+def _conform(value: Any, schema: Any, root: Schema, defaults: Callable[[Schema], bool] | None = None) -> Any:
+    """Decode text such as "12" or "[1]" where no text will do, and fill in the defaults that are chosen."""
     schema = resolve(schema, root)
     if isinstance(value, str) and (kinds := _kinds(schema, root)) and kinds <= _NOT_TEXT:
         with suppress(ValueError):
@@ -169,9 +203,15 @@ def _conform(value: Any, schema: Any, root: Schema, defaults: bool = False) -> A
     if isinstance(value, dict):
         fields = schema.get("properties", {})
         value = {name: _conform(item, fields.get(name), root, defaults) for name, item in value.items()}
-        for name, field in fields.items() if defaults else ():
-            if name not in value and isinstance(field, dict) and "default" in field:
-                value[name] = field["default"]
+        for name, field in fields.items():
+            if (
+                defaults
+                and name not in value
+                and isinstance(field, dict)
+                and "default" in field
+                and defaults(field)
+            ):
+                value[name] = plain(field["default"])
     elif isinstance(value, list):
         value = [_conform(item, schema.get("items"), root, defaults) for item in value]
     return value
@@ -181,32 +221,3 @@ def _kinds(schema: Schema, root: Schema) -> set[str | None]:
     options = [resolve(each, root) for each in schema.get("anyOf") or schema.get("oneOf") or ()] or [schema]
     named = (option.get("type") for option in options)
     return {kind for kinds in named for kind in (kinds if isinstance(kinds, list) else [kinds])}
-
-
-def inlined(schema: Schema) -> Schema:
-    """With its local references written out, for forms. One that loops is cut where it recurs."""
-    from langchain_core.utils.json_schema import dereference_refs
-
-    with suppress(KeyError, ValueError):  # it refers to something outside itself
-        schema = dereference_refs(schema)
-    return {key: value for key, value in schema.items() if key not in ("$defs", "definitions", "$schema")}
-
-
-def resolve(schema: Any, root: Schema) -> Schema:
-    """Follow local references and look through "or null". What cannot be followed is `{}`: anything."""
-    for _ in range(20):  # references may form a loop
-        if not isinstance(schema, dict):
-            return {}
-        options = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf") or []
-        options = [option for option in options if option != {"type": "null"}]
-        if isinstance(reference := schema.get("$ref"), str):
-            schema = root if reference.startswith("#") else None
-            for name in reference.split("/")[1:]:
-                schema = schema.get(name) if isinstance(schema, dict) else None
-        elif len(options) == 1 and "properties" not in schema:
-            schema = options[0]
-        elif isinstance(schema.get("type"), list) and len(kinds := set(schema["type"]) - {"null"}) == 1:
-            return schema | {"type": kinds.pop()}
-        else:
-            return schema
-    return {}

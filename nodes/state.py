@@ -1,12 +1,32 @@
 """Graph state: plain data, in as few channels as will do."""
 
 import operator
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
 
 Entry = dict[str, Any]
 """One fact about a visit. `kind` says which; `journal.Visit` reads them all."""
+
+
+class Ending(NamedTuple):
+    """A result, and how others see it."""
+
+    result: Any
+    visible: Any
+    """Without what tools' `fields` hide."""
+    shown: str | None = None
+    """The text for a model, if that is not simply the result."""
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Ending":
+        return cls(entry["result"], entry.get("visible", entry["result"]), entry.get("shown"))
+
+    def details(self) -> Entry:
+        visible = (
+            {} if self.visible is self.result or self.visible == self.result else {"visible": self.visible}
+        )
+        return {"result": self.result, **visible, **({"shown": self.shown} if self.shown else {})}
 
 
 class Place(TypedDict):

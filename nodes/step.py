@@ -9,7 +9,7 @@ from handrail.checkpointers import requests
 from handrail.nodes.context import Frame
 from handrail.nodes.journal import Visit, arrival
 from handrail.nodes.models.interface import has_callbacks
-from handrail.nodes.state import Entry, Place
+from handrail.nodes.state import Ending, Entry, Place
 
 UNDO_NODE = "flow.undo"
 
@@ -42,9 +42,13 @@ class Step:
     def record(self, visit: Visit, kind: str, **details: Any) -> None:
         self._add({"kind": kind, "visit": visit.id, **details})
 
-    def finish(self, visit: Visit, result: Any, shown: str | None = None) -> None:
-        self.record(visit, "result", result=result, **({"shown": shown} if shown else {}))
-        self.frame.emit("node_finished", visit, result=result)
+    def finish(self, visit: Visit, result: Any) -> None:
+        self.end(visit, Ending(result, result))
+
+    def end(self, visit: Visit, ending: Ending) -> None:
+        self.record(visit, "result", **(details := ending.details()))
+        visible = {"result": ending.visible} if "visible" in details else None
+        self.frame.emit("node_finished", visit, visible, result=ending.result)
 
     def open(self, node: str, after: list[Visit], **details: Any) -> Visit:
         entry = arrival(node, [parent.id for parent in after], **details)
@@ -69,7 +73,8 @@ class Step:
         if not visit.is_announced:
             visit.is_announced = True
             item = {"item": self.frame.item} if self.frame.plan.is_item else {}
-            self.frame.emit("node_started", visit, **item)
+            visible = {"item": self.frame.visible["item"]} if "item" in self.frame.visible else None
+            self.frame.emit("node_started", visit, visible, **item)
 
     def _add(self, entry: Entry) -> None:
         self.entries.append(entry)

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from handrail.checkpointers import requests
 from handrail.core.data import to_json
 from handrail.core.loops import all_of
+from handrail.core.narrowing import HIDDEN
 from handrail.nodes import budget
 from handrail.nodes.acting import make_call
-from handrail.nodes.children import run_child
+from handrail.nodes.children import run_child, visible_input
 from handrail.nodes.journal import Visit
 from handrail.nodes.plan import MOST_ITEMS, Each, FlowStep, ToolStep
 from handrail.nodes.scope import as_text
-from handrail.nodes.scopes import VisitScope
+from handrail.nodes.scopes import VisitScope, narrowed_call
 from handrail.nodes.shapes import Mismatch
 from handrail.nodes.signals import Failure, Pause
+from handrail.nodes.state import Ending
 from handrail.nodes.step import Step
 from handrail.nodes.tools.call import Call, without_advice
 
@@ -24,8 +26,9 @@ async def call_tool(node: ToolStep, step: Step, visit: Visit) -> None:
     if not visit.handles:  # a fallback may run after the deadline
         await budget.seconds_left(frame)
     tool = await frame.run.tool(frame.plan, node.tool)
-    args = node.args.fill(VisitScope(frame, visit, with_stale=True), tool.arguments.schema)
-    entry = await make_call(Call(VisitScope(frame, visit), frame.plan, tool, str(len(visit.calls)), args))
+    scope, position = VisitScope(frame, visit, with_stale=True), str(len(visit.calls))
+    args, hidden = node.args.fill(scope, tool.arguments.schema), node.args.differing(scope, scope.narrowed())
+    entry = await make_call(Call(VisitScope(frame, visit), frame.plan, tool, position, args, hidden=hidden))
     step.record(visit, "call", **entry)
     if not entry["result"]["success"]:
         raise Failure(
@@ -33,42 +36,52 @@ async def call_tool(node: ToolStep, step: Step, visit: Visit) -> None:
             f"step {node.name} failed: {without_advice(entry['result']['error'])}",
             "transient" in entry,
         )
-    step.finish(visit, entry["result"]["data"], entry.get("shown"))
+    step.end(
+        visit, Ending(entry["result"]["data"], narrowed_call(entry)["result"]["data"], entry.get("shown"))
+    )
 
 
 async def call_flow(node: FlowStep, step: Step, visit: Visit) -> None:
     frame = step.frame
     step.announce(visit)
-    args = node.args.fill(VisitScope(frame, visit, with_stale=True), node.shape.schema)
+    scope = VisitScope(frame, visit, with_stale=True)
+    args = node.args.fill(scope, node.shape.schema)
     try:
         if isinstance(args, Mismatch):
             raise args
         given = node.shape.check(args).plain
     except Mismatch as mismatch:
         raise Failure("tool_error", f"step {node.name} does not fit its flow's input: {mismatch}") from None
-    given = given if node.flow.input else given["input"]
-    step.finish(visit, *await run_child(frame, visit, node.flow, f"{frame.path}{visit.id}>", given))
+    visible = visible_input(node.flow, given, node.args.differing(scope, scope.narrowed()))
+    given, path = given if node.flow.input else given["input"], f"{frame.path}{visit.id}>"
+    step.end(visit, await run_child(frame, visit, node.flow, path, given, visible=visible))
 
 
 async def for_each(node: Each, step: Step, visit: Visit) -> None:
-    items = node.items.value(VisitScope(step.frame, visit, with_stale=True))
+    scope = VisitScope(step.frame, visit, with_stale=True)
+    items = node.items.value(scope)
     if not isinstance(items, list) or len(items) > MOST_ITEMS:
-        found = f"{len(items)} items" if isinstance(items, list) else as_text(items)[:100]
+        found = (
+            f"{len(items)} items"
+            if isinstance(items, list)
+            else as_text(node.items.value(scope.narrowed()))[:100]
+        )
         raise Failure(
             "agent_error", f"for_each of {node.name} needs a list of at most {MOST_ITEMS} items, not {found}"
         )
-    await _Round(node, step, visit, items).run()
-    endings = [visit.items[index] for index in range(len(items))]
+    await _Round(node, step, visit, items, node.items.value(scope.narrowed())).run()
+    endings = [Ending.of(visit.items[index]) for index in range(len(items))]
     shown = None
-    if any(ending["shown"] for ending in endings):
-        shown = f"[{','.join(ending['shown'] or to_json(ending['result']) for ending in endings)}]"
-    step.finish(visit, [ending["result"] for ending in endings], shown)
+    if any(ending.shown for ending in endings):
+        shown = f"[{','.join(ending.shown or to_json(ending.result) for ending in endings)}]"
+    step.end(visit, Ending([each.result for each in endings], [each.visible for each in endings], shown))
 
 
 class _Round:
     """Takes every unfinished item as far as it will go. After a failure no new item starts."""
 
-    def __init__(self, node: Each, step: Step, visit: Visit, items: list[object]) -> None:
+    def __init__(self, node: Each, step: Step, visit: Visit, items: list[object], visible: object) -> None:
+        self._visible = visible if isinstance(visible, list) else [HIDDEN] * len(items)
         self._node, self._step, self._visit, self._items = node, step, visit, items
         self._path = f"{step.frame.path}{visit.id}["
         self._started = visit.items_started
@@ -118,10 +131,19 @@ class _Round:
                 if index in still_waiting:
                     raise Pause(*still_waiting[index])
                 path, item = f"{self._path}{index}]>", self._items[index]
+                visible = {name: value for name, value in frame.visible.items() if name == "input"}
+                visible |= {} if self._visible[index] is item else {"item": self._visible[index]}
                 ending = await run_child(
-                    frame, visit, self._node.body, path, frame.input, item=item, items=self._items
+                    frame,
+                    visit,
+                    self._node.body,
+                    path,
+                    frame.input,
+                    item=item,
+                    items=self._items,
+                    visible=visible,
                 )
-                self._step.record(visit, "item", index=index, **ending._asdict())
+                self._step.record(visit, "item", index=index, **ending.details())
             except Pause as pause:
                 self._waiting += pause.request_ids
             except Failure as failure:

@@ -1,8 +1,14 @@
 """The `undo` fallback: compensate finished writes, newest first, and then fail."""
 
+from collections import defaultdict
+from contextlib import AsyncExitStack
+from typing import Any
+
 from handrail.checkpointers import ledger
+from handrail.checkpointers.database import Transaction
 from handrail.checkpointers.ledger import Write
-from handrail.core.data import to_json
+from handrail.checkpointers.lifecycle import OUTCOME_UNKNOWN
+from handrail.core.narrowing import visible_data
 from handrail.nodes.acting import make_call
 from handrail.nodes.journal import Visit
 from handrail.nodes.plan import Plan
@@ -10,6 +16,7 @@ from handrail.nodes.scopes import VisitScope
 from handrail.nodes.signals import Failure
 from handrail.nodes.step import Step
 from handrail.nodes.tools.call import Call
+from handrail.nodes.tools.tool import Tool
 
 
 async def undo(step: Step, visit: Visit) -> None:
@@ -18,20 +25,26 @@ async def undo(step: Step, visit: Visit) -> None:
         _start_over(step)
         return
     run, database = frame.run, frame.run.services.database
-    writes = await database.read(ledger.under, run.record.key, frame.path)
-    for write, plan, name in reversed(_with_compensation(writes, run.plan)):
-        if not any(call["undoes"] == write.slot for call in visit.calls if "undoes" in call):
-            entry = await _compensate(step, visit, write, plan, name)
-            step.record(visit, "call", undoes=write.slot, **entry)
-    everything = [
-        w
-        for w in await database.read(ledger.of_run, run.record.key)
-        if w.slot.startswith(frame.path) and not w.undoes
-    ]
+    writes = await run.lease.write(ledger.abandon, run.record.key, frame.path)
+    for write, plan, name in reversed(_to_compensate(writes, frame.path, run.plan)):
+        if not any(call.get("undoes") == write.slot for call in visit.calls):
+            await _compensate_if_free(step, visit, write, plan, name, writes)
+    writes = await database.read(ledger.of_run, run.record.key)
+    by_state = defaultdict[str, list[Write]](list)
+    for write in reversed(_concerned(writes, frame.path)):
+        by_state[
+            "relied on" if write.state == "done" and _is_relied_on(write, writes) else write.state
+        ].append(write)
+    labels = {
+        "undone": "Undone",
+        "done": "Not undone",
+        "relied on": "Left, since another branch relies on it",
+        "started": OUTCOME_UNKNOWN,
+    }
     report = [
-        f"{label}: {', '.join(calls)}"
-        for label, state in [("Undone", "undone"), ("Not undone", "done"), ("Outcome unknown", "started")]
-        if (calls := [f"{w.tool} {to_json(w.args)}" for w in reversed(everything) if w.state == state])
+        f"{label}: {', '.join(map(str, by_state[state]))}"
+        for state, label in labels.items()
+        if by_state[state]
     ]
     cause, trigger = failure["message"], failure["trigger"]
     raise Failure(trigger, ". ".join([cause.rstrip("."), *(report or ["There was nothing to undo"])]) + ".")
@@ -49,34 +62,95 @@ def _start_over(step: Step) -> None:
 
 def _compensation(write: Write, root: Plan) -> tuple[Plan, str] | None:
     """The flow that names it, and its name: the write's own flow first, then those that call it."""
+    flow = write.flow if any(plan.file == write.flow for plan in root.family()) else root.file  # if renamed
     callers = [
         plan
         for plan in root.family()
-        if write.tool in plan.guarded and any(p.file == write.flow for p in plan.family())
+        if write.tool in plan.guarded and any(p.file == flow for p in plan.family())
     ]
-    for plan in [*(plan for plan in root.family() if plan.file == write.flow), *reversed(callers)]:
+    for plan in [*(plan for plan in root.family() if plan.file == flow), *reversed(callers)]:
         if (entry := plan.registry.declared(write.version)) and entry.rules.undo:
             return plan, entry.rules.undo
     return None
 
 
-def _with_compensation(writes: list[Write], root: Plan) -> list[tuple[Write, Plan, str]]:
+def _is_within(slot: str, other: str) -> bool:
+    return slot == other or slot.startswith(f"{other}>")
+
+
+def _concerned(writes: list[Write], path: str) -> list[Write]:
+    """The flow's own writes, and those that a flow which was undone earlier left for its sake."""
+    borrowed = {write.repeats for write in writes if write.repeats and write.slot.startswith(path)}
+    return [
+        write
+        for write in writes
+        if not write.undoes
+        and (
+            write.slot.startswith(path)
+            or (write.abandoned and any(_is_within(write.slot, s) for s in borrowed))
+        )
+    ]
+
+
+def _is_relied_on(write: Write, writes: list[Write]) -> bool:
+    """Another branch made an equal call, and was given this write's result."""
+    used = (other.repeats for other in writes if other.repeats and not other.abandoned)
+    return any(_is_within(write.slot, slot) or _is_within(slot, write.slot) for slot in used)
+
+
+def _to_compensate(writes: list[Write], path: str, root: Plan) -> list[tuple[Write, Plan, str]]:
     """A composite tool's own compensation stands for those of its parts."""
-    standing = (write for write in writes if write.state == "done" and not write.undoes)
+    others = [write for write in writes if write.repeats and not write.abandoned]
+    standing = (w for w in _concerned(writes, path) if w.state == "done" and not _is_relied_on(w, others))
     found = [(write, *named) for write in standing if (named := _compensation(write, root))]
-    wholes = (
-        *(write.inner_path for write in writes if write.undoes),
-        *(write.inner_path for write, *_ in found),
+    composites = [write for write, *_ in found if write.composite]
+    wholes = tuple(write.inner_path for write in [*composites, *(write for write in writes if write.undoes)])
+    inherited = {slot for write in composites for slot in ledger.inherited_parts(write, writes)}
+    return [each for each in found if not (each[0].slot.startswith(wholes) or each[0].slot in inherited)]
+
+
+async def _compensate_if_free(
+    step: Step, visit: Visit, write: Write, plan: Plan, name: str, writes: list[Write]
+) -> None:
+    """Equal calls wait meanwhile, so that no branch comes to rely on a write as it is undone."""
+    run, path = step.frame.run, step.frame.path
+    around = (
+        w
+        for w in writes
+        if w.composite and write.slot.startswith(w.inner_path) and not _is_within(path, w.slot)
     )
-    return [each for each in found if not each[0].slot.startswith(wholes)]
+    tool = await run.tool(plan, name)
+    call = _compensating_call(VisitScope(step.frame, visit), plan, tool, write)
+    async with AsyncExitStack() as held:
+        for digest in dict.fromkeys(each.digest for each in [*around, write] if each.digest != call.digest):
+            await held.enter_async_context(run.lock(digest))
+        if await run.services.database.read(_is_free, write):
+            step.record(visit, "call", undoes=write.slot, **await make_call(call))
 
 
-async def _compensate(step: Step, visit: Visit, write: Write, plan: Plan, name: str) -> dict[str, object]:
-    """It takes its arguments by name, from the write's result or else from the write's own arguments."""
-    tool = await step.frame.run.tool(plan, name)
+def _is_free(tx: Transaction, write: Write) -> bool:
+    others = ledger.select(tx, "run_key = ? AND state = 'repeat' AND abandoned = 0", [write.run_key])
+    return ledger.current(tx, write).state == "done" and not _is_relied_on(write, others)
+
+
+def _compensating_call(scope: VisitScope, plan: Plan, tool: Tool, write: Write) -> Call:
+    """It takes its arguments by name, from the write's own arguments or else from its result."""
     data = write.result["data"] if write.result else None
-    known = write.args | (data if isinstance(data, dict) else {})
+    data, own = data if isinstance(data, dict) else {}, {k: v for k, v in write.args.items() if v is not None}
+    known = write.args | data | own
     args = {name: known[name] for name in tool.arguments.schema.get("properties", {}) if name in known}
-    return await make_call(
-        Call(VisitScope(step.frame, visit), plan, tool, f"undo.{write.sequence}", args, write.slot)
-    )
+    visible = visible_data(write.result, write.fields) if write.result and data else {}
+    hidden = [
+        name
+        for name in args
+        if name in write.hidden or (name not in own and visible.get(name) != data.get(name))
+    ]
+
+    def call_with(args: dict[str, Any]) -> Call:
+        return Call(scope, plan, tool, f"undo.{write.sequence}", args, write.slot, tuple(hidden))
+
+    call = call_with(args)
+    # If both tools scale an amount, it must not be scaled twice.
+    again = {k: v for k, v in (write.unvalidated or {}).items() if k in args and call.args.get(k) != args[k]}
+    other = call_with(args | again) if again else call
+    return other if all(other.args.get(name) == args[name] for name in again) else call

@@ -29,6 +29,6 @@ async def catalogue(plan: Plan, identity: Identity) -> Catalogue:
         except Unavailable as error:
             problems.append(str(error))
             continue
-        if identity.holds(tool.rules.permission):
+        if identity.holds(*tool.rules.permission):
             tools.setdefault(tool, []).extend(nodes)
     return Catalogue(tools, list(dict.fromkeys(problems)))

@@ -54,7 +54,7 @@ class Conversations:
             if blocks := self._cache.get((key, flow_name, agent)):
                 return blocks
         run = await self._database.read(runs.get, key)
-        answer = as_text(run.outcome.get("output"))
+        answer = as_text((run.outcome | run.outcome.get("visible", {})).get("output"))
         if run.status != Status.COMPLETED:
             answer = f"[This request ended as {run.status}. Some of it may have been carried out.]"
         asked, answered = (

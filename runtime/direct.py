@@ -10,7 +10,7 @@ from langgraph.types import Command
 from pydantic import WithJsonSchema
 from typing_extensions import TypedDict
 
-from handrail.checkpointers import leases, runs
+from handrail.checkpointers import leases, lifecycle, runs
 from handrail.checkpointers.database import Transaction
 from handrail.checkpointers.leases import Lease
 from handrail.compiler.build import add_flow
@@ -79,6 +79,7 @@ class _Node(AsyncNode):
     async def _frame(self, state: DirectState, config: RunnableConfig | None) -> Frame:
         services, step = self._services, (config or {}).get("metadata", {}).get("langgraph_step", 0)
         record = await services.database.write(_enter, str(state.get("run_id")), _thread(config), step)
+        services.require_own_models(services.deployed, record)
         run = ActiveRun(services, services.deployed, Lease(services.database, record))
         run.takes_unnamed_answers = self._studio_user is not None
         return Frame(run, services.deployed, record.input)
@@ -98,7 +99,9 @@ class _Start(_Node):
             (self._studio_user or Start()) | {"thread": _thread(config)},
         )
         services.check_environment(plan, record.identity.tenant)
-        await services.database.write(runs.create_direct, record, services.text, input.get("run_id"))
+        record.given_models = services.given_models
+        await services.declare_keys()
+        await services.database.write(lifecycle.create_direct, record, services.text, input.get("run_id"))
         first = first_state(plan)
         return {
             "log": [{"kind": "start"}, *first["log"]],
@@ -121,7 +124,8 @@ class _InRun(_Node):
         frame = await self._frame(input, config)
         lease = frame.run.lease
         try:
-            moved = await self._station.serve(frame, input, config)
+            async with self._services.running(frame.run):
+                moved = await self._station.serve(frame, input, config)
         except GraphInterrupt:
             lease.become(Status.WAITING_HUMAN)
             await lease.renew()

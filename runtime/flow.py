@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Un
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
 
-from handrail.checkpointers import runs
+from handrail.checkpointers import lifecycle, runs
 from handrail.checkpointers.audit import AuditEvent
 from handrail.checkpointers.audit import of_run as audit_trail
-from handrail.checkpointers.database import open_database
+from handrail.checkpointers.location import open_database
 from handrail.checkpointers.store import MemoryStore
 from handrail.compiler.passes import Compiled, FlowPath, compile_plan
 from handrail.core.errors import InputError, needs_extra
@@ -21,7 +21,7 @@ from handrail.core.events import Event
 from handrail.core.identity import ANONYMOUS, DEFAULT_TENANT, checked_id
 from handrail.core.loops import all_of, iterate_sync, run_sync, stop
 from handrail.core.runs import Run
-from handrail.nodes.tools.local import is_langchain_tool
+from handrail.nodes.tools.decorator import is_langchain_tool
 from handrail.runtime import operations
 from handrail.runtime.inputs import Start, new_run
 from handrail.runtime.services import Services
@@ -72,7 +72,9 @@ class Flow:
     ) -> None:
         self.name, self.description = compiled.plan.name, compiled.plan.description
         self.warnings = compiled.warnings
-        self.services = Services(compiled, open_database(db), tools, models or {})
+        self.services = Services(
+            compiled, open_database(db, flow=(compiled.text.path, self.name)), tools, models or {}
+        )
         self.store = MemoryStore(self.services.database)
 
     @cached_property
@@ -91,14 +93,19 @@ class Flow:
         **start: Unpack[Start],
     ) -> Run:
         """Run until the flow ends or needs a person."""
-        return await operations.start(self.services, input, start, Observer(config, on_event))
+        return await operations.start(self.services, input, start, self._observer(config, on_event))
+
+    def _observer(
+        self, config: RunnableConfig | None, listener: Listener | None, tokens: bool = False
+    ) -> Observer:
+        return Observer(config, listener, tokens, closings=self.services.closings)
 
     async def astream(
         self, input: Any, *, config: RunnableConfig | None = None, **start: Unpack[Start]
     ) -> AsyncGenerator[Event, None]:
         """`ainvoke`, as events. The last is `run_finished` and holds the run."""
         events: asyncio.Queue[Event | None] = asyncio.Queue()
-        observer = Observer(config, events.put_nowait, wants_tokens=True)
+        observer = self._observer(config, events.put_nowait, tokens=True)
         running = asyncio.create_task(operations.start(self.services, input, start, observer))
         running.add_done_callback(lambda _: events.put_nowait(None))
         try:
@@ -133,9 +140,11 @@ class Flow:
         for given in inputs:
             new_run(self.services.deployed, self.services.text, given, start)
 
+        observer = self._observer(config, None)
+
         async def one(given: Any) -> Run:
             async with slots:
-                return await self.ainvoke(given, config=config, **start)
+                return await operations.start(self.services, given, start, observer)
 
         return await all_of([one(given) for given in inputs])
 
@@ -172,10 +181,8 @@ class Flow:
         on_event: Listener | None = None,
     ) -> Run:
         """Answer a request and carry its run on. `permissions` are those of whoever decides."""
-        observer = Observer(config, on_event)
-        return await operations.decide(
-            self.services, request_id, decision, value, by, permissions, tenant, observer
-        )
+        decider, observer = operations.trusted_decider(by, permissions), self._observer(config, on_event)
+        return await operations.decide(self.services, request_id, decision, value, decider, tenant, observer)
 
     async def aresume(
         self,
@@ -187,18 +194,18 @@ class Flow:
         on_event: Listener | None = None,
     ) -> Run:
         """Go on after a crash or a retryable failure. `force` takes over from a lease that still holds."""
-        return await operations.resume(self.services, run_id, force, tenant, Observer(config, on_event))
+        return await operations.resume(self.services, run_id, force, tenant, self._observer(config, on_event))
 
     async def acancel(self, run_id: str, *, by: str = ANONYMOUS, tenant: str | None = None) -> Run:
-        """End a run from any process. It starts no further write, and its open requests are void."""
+        """End a run from any process. It starts no further write, and only an unknown outcome still needs an answer."""
         return await self.services.database.write(
-            runs.cancel, checked_id("run id", run_id), tenant, checked_id("name", by)
+            lifecycle.cancel, checked_id("run id", run_id), tenant, checked_id("name", by)
         )
 
     async def aget(self, run_id: str, *, tenant: str | None = None) -> Run:
         """The run as it stands, without advancing it."""
         record = await self.services.database.read(runs.find, checked_id("run id", run_id), tenant)
-        return await self.services.database.read(runs.view, record.key)
+        return await self.services.database.read(lifecycle.view, record.key)
 
     async def aaudit(self, run_id: str, *, tenant: str | None = None) -> list[AuditEvent]:
         """The run's audit trail, oldest first."""
@@ -206,8 +213,12 @@ class Flow:
         return await self.services.database.read(audit_trail, record.key)
 
     async def aclose(self) -> None:
-        """Close connections and stop MCP servers. A later call opens them again."""
+        """Stop its runs, wait for their writes, and close connections. A later call opens them again."""
         await self.services.close()
+
+    def close(self) -> None:
+        """`aclose`, run to the end."""
+        run_sync(self.services.close(blocked=asyncio._get_running_loop()))
 
     invoke = _sync(ainvoke)
     submit = _sync(asubmit)
@@ -217,7 +228,6 @@ class Flow:
     cancel = _sync(acancel)
     audit = _sync(aaudit)
     get = _sync(aget)
-    close = _sync(aclose)
 
     def __enter__(self) -> Self:
         return self

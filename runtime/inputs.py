@@ -11,7 +11,7 @@ from handrail.core.errors import InputError
 from handrail.core.identity import Identity, checked_id
 from handrail.core.text import listing
 from handrail.nodes.plan import Plan
-from handrail.nodes.shapes import Schema, inlined
+from handrail.nodes.schemas import Schema, inlined
 
 MAX_INPUT_CHARACTERS = 5_000_000
 

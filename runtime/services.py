@@ -1,25 +1,27 @@
 """What all runs of one `Flow` share: the database, models, graphs and the flow texts in use."""
 
 import asyncio
+import os
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from handrail.checkpointers import runs
+from handrail.checkpointers import ledger, runs
 from handrail.checkpointers.database import Database
 from handrail.checkpointers.runs import RunRecord
 from handrail.checkpointers.saver import SqlSaver
 from handrail.checkpointers.sqlite import SqliteDatabase
 from handrail.compiler.build import build
-from handrail.compiler.passes import Compiled, compile_plan
-from handrail.compiler.secrets import restore
+from handrail.compiler.passes import Compiled, compile_stored
 from handrail.core.environment import require
-from handrail.core.errors import ConfigError, FlowError, InputError, cannot_go_on
+from handrail.core.errors import ClosedError, ConfigError, FlowError, InputError, cannot_go_on
 from handrail.core.identity import Identity
 from handrail.core.loops import detach
 from handrail.core.text import suggest
+from handrail.nodes.context import ActiveRun
 from handrail.nodes.models.interface import Model
 from handrail.nodes.models.settings import DEFAULT_MODEL, address_of
 from handrail.nodes.plan import Agent, ModelPlan, Plan
@@ -51,7 +53,12 @@ class Services:
         self.database, self.deployed, self.text = database, compiled.plan, compiled.text
         self.cache, self.saver = ReadCache(), SqlSaver(database)
         self._conversations = Conversations(database, self.saver)
-        self._tools, self._given, self._secrets = tools, dict(models), compiled.secrets
+        self._tools, self._given, self._compiled = tools, dict(models), compiled
+        self.given_models = sorted(
+            {model.name for model in _models_of(self.deployed) if self._given_for(model) is not None}
+        )
+        self.closings, self._has_declared_keys = 0, False
+        self._at_work: dict[asyncio.Timeout, tuple[asyncio.AbstractEventLoop, Future[None], int]] = {}
         self._plans = {compiled.text.digest: compiled.plan}
         self._models: dict[tuple[Any, ...], Model] = {}
         self._graphs: dict[Plan, Any] = {}
@@ -131,6 +138,42 @@ class Services:
             self.model(model)  # imported now, so that it does not count toward the run's deadline
         self._ready.add(key)
 
+    def require_own_models(self, plan: Plan, run: RunRecord) -> None:
+        """What a run has said to a model that was passed in must not go to an endpoint instead."""
+        for model in _models_of(plan) if run.given_models else ():
+            if model.name in run.given_models and self._given_for(model) is None:
+                raise ConfigError(
+                    f"run {run.id} began on the model '{model.name}' that was passed to handrail.compile(models=), "
+                    "so only a flow that is given that model can carry it on. Nothing was changed"
+                )
+
+    @asynccontextmanager
+    async def running(self, run: ActiveRun, closings: int | None = None) -> AsyncIterator[None]:
+        """Around all work on a run. Raises ClosedError if `close` stops it, or has since `closings` was read."""
+        ended: Future[None] = Future()
+        ended.set_running_or_notify_cancel()
+        stopper = asyncio.timeout(None if closings in (None, self.closings) else 0)
+        try:
+            async with stopper:
+                self._at_work[stopper] = asyncio.get_running_loop(), ended, os.getpid()
+                try:
+                    yield
+                finally:
+                    await run.let_writes_finish()
+        except TimeoutError:
+            if not stopper.expired():
+                raise
+            raise ClosedError(f"run {run.record.id} was stopped, because its flow was closed") from None
+        finally:
+            del self._at_work[stopper]
+            ended.set_result(None)
+
+    async def declare_keys(self) -> None:
+        """So that the flow's `once_per` rules hold for other flows too, and one that is removed no longer does."""
+        if not self._has_declared_keys:
+            await self.database.write(ledger.declare_keys, self.deployed.name, self.deployed.once_rules)
+            self._has_declared_keys = True
+
     async def plan_for(self, run: RunRecord) -> Plan:
         """The flow as it was when the run started."""
         if run.flow_digest not in self._plans:
@@ -140,14 +183,8 @@ class Services:
                 raise InputError(
                     f"run {run.id} belongs to the flow '{run.flow_name}', not '{self.deployed.name}'"
                 )
-            # A deployment may have moved the folder. Tools come from where the flow is now.
-            main, texts = (
-                Path(self.text.path),
-                {name: restore(each, self._secrets) for name, each in text.texts.items()},
-            )
-            texts[main.name] = texts.pop(Path(text.path).name)
             try:
-                self._plans[run.flow_digest] = compile_plan(main, self._tools, texts).plan
+                self._plans[run.flow_digest] = compile_stored(text, self._compiled, self._tools).plan
             except FlowError as error:
                 raise cannot_go_on(run.id, error) from error
         return self._plans[run.flow_digest]
@@ -167,8 +204,23 @@ class Services:
         if ending := [task for task in owners if task.cancelling() and task.get_loop() is loop]:
             await asyncio.wait(ending)
 
-    async def close(self) -> None:
+    async def close(self, blocked: asyncio.AbstractEventLoop | None = None) -> None:
+        """Runs on the `blocked` loop, whose thread is waiting for this, stop as soon as it goes on."""
+
+        def stop(stopper: asyncio.Timeout) -> None:
+            if stopper in self._at_work and not stopper.expired():
+                stopper.reschedule(0)
+
+        self.closings += 1
         await self.let_go(list(self.owners))
+        stopping = []
+        for stopper, (loop, ended, process) in self._at_work.copy().items():
+            if process != os.getpid():  # it is from before a fork, and stays with the parent
+                continue
+            with suppress(RuntimeError):  # its loop has closed
+                loop.call_soon_threadsafe(stop, stopper)
+                stopping += [ended] if loop is not blocked and loop.is_running() else []
+        await asyncio.gather(*map(asyncio.wrap_future, stopping))
         await _disconnect(self._plans, self._models)
         self.database.close()
 

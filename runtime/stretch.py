@@ -11,17 +11,16 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from handrail.checkpointers import leases, ledger, runs
+from handrail.checkpointers import leases, ledger, lifecycle
 from handrail.checkpointers.database import Transaction
 from handrail.checkpointers.leases import Lease
 from handrail.checkpointers.runs import RunRecord
 from handrail.checkpointers.saver import Session
 from handrail.core.collector import collecting_rarely
-from handrail.core.data import to_json
-from handrail.core.errors import HandrailError, InputError, LeaseLostError, StorageError
+from handrail.core.errors import ClosedError, HandrailError, InputError, LeaseLostError, StorageError
 from handrail.core.events import Event
 from handrail.core.loops import at_work
-from handrail.core.runs import FINAL, INTERRUPTED, Request, Run, Status
+from handrail.core.runs import INTERRUPTED, Request, Run, Status
 from handrail.core.tracing import span
 from handrail.nodes.children import run_frame
 from handrail.nodes.context import ActiveRun, Frame
@@ -45,6 +44,10 @@ class Observer:
     """A run that it starts keeps its events."""
     on_accepted: Callable[[RunRecord, ActiveRun | None], None] | None = None
     """Called once the start or decision is on record, and with the run whenever this process takes it up."""
+    closings: int | None = None
+    """How often the flow had been closed when the call was made."""
+    has_room: bool = True
+    """If not, a decision is recorded and its run is left for later."""
 
     def __post_init__(self) -> None:
         if self.listener is not None and (
@@ -73,18 +76,19 @@ async def advance(services: Services, plan: Plan, record: RunRecord, observer: O
         with at_work(), collecting_rarely(), span("invoke_workflow", plan.name) as attributes:
             attributes |= {"handrail.run.id": record.id, "gen_ai.conversation.id": record.thread}
             outcome = None
-            while outcome is None:
-                frame, is_new = Frame(run, plan, record.input, session=Session(is_new=is_new)), False
-                outcome = await _until_it_stops(frame, observer)
+            async with services.running(run, observer.closings):
+                while outcome is None:
+                    frame, is_new = Frame(run, plan, record.input, session=Session(is_new=is_new)), False
+                    outcome = await _until_it_stops(frame, observer, services)
             attributes |= {
                 "handrail.run.status": outcome.status.value,
                 "error.type": outcome.error and outcome.status.value,
             }
         return outcome
+    except ClosedError:
+        return await services.database.read(lifecycle.view, record.key)
     except LeaseLostError:
-        await _let_writes_finish(run)
-        await run.lease.leave_trail()
-        now: Run = await services.database.read(runs.view, record.key)
+        now: Run = await services.database.read(lifecycle.view, record.key)
         if now.status != Status.CANCELLED:
             raise
         return now
@@ -94,13 +98,25 @@ async def advance(services: Services, plan: Plan, record: RunRecord, observer: O
             del services.owners[record.key]
 
 
-async def _until_it_stops(frame: Frame, observer: Observer) -> Run | None:
+async def _until_it_stops(frame: Frame, observer: Observer, services: Services) -> Run | None:
     """None if a request was answered just as the run was about to wait for it."""
     run = frame.run
     try:
+        return await _to_the_end(frame, observer, services)
+    except (LeaseLostError, asyncio.CancelledError) as error:
+        if isinstance(error, LeaseLostError) or run.is_lost:
+            await run.let_writes_finish()
+            await run.lease.leave_trail(frame.journal.outcome())
+        raise
+
+
+async def _to_the_end(frame: Frame, observer: Observer, services: Services) -> Run | None:
+    run = frame.run
+    try:
+        await services.declare_keys()
         await run_frame(frame, observer.config)
     except Pause:
-        outcome: dict[str, Any] = {"results": frame.journal.results()}
+        outcome = frame.journal.outcome()
         pending = await run.lease.write(leases.release_to_wait, run.record, frame.awaited, outcome)
         if pending is None:
             return None
@@ -112,8 +128,9 @@ async def _until_it_stops(frame: Frame, observer: Observer) -> Run | None:
     except LeaseLostError:
         raise
     except BaseException as error:
-        await _let_writes_finish(run)
-        goes_back = observer.is_worker and isinstance(error, asyncio.CancelledError | StorageError)
+        await run.let_writes_finish()
+        is_outage = isinstance(error, StorageError) and not error.is_damage
+        goes_back = observer.is_worker and (is_outage or isinstance(error, asyncio.CancelledError))
         with suppress(StorageError, LeaseLostError):  # then the lease runs out by itself
             status = Status.RECEIVED if goes_back else Status.FAILED_RETRYABLE
             await asyncio.shield(release(frame, status, _describe(error, goes_back)))
@@ -126,12 +143,7 @@ def status_after(failure: Failure) -> Status:
 
 
 async def release(frame: Frame, status: Status, error: str | None = None) -> Run:
-    record, journal = frame.run.record, frame.journal
-    outcome = {
-        "output": journal.output() if error is None else None,
-        "results": journal.results(),
-        "error": error,
-    }
+    record, outcome = frame.run.record, frame.journal.outcome(with_output=error is None) | {"error": error}
     status, outcome, pending = await frame.run.lease.write(_release, record, status, outcome)
     # Copied, since a result may also be in the cache, and the caller is free to change it.
     return Run(record.id, status, pending=pending, usage=replace(record.usage), **deepcopy(outcome))
@@ -141,13 +153,13 @@ def _release(
     tx: Transaction, record: RunRecord, status: Status, outcome: dict[str, Any]
 ) -> tuple[Status, dict[str, Any], list[Request]]:
     """A run that ends with a write in doubt has failed, and says which."""
-    if status in FINAL and (doubts := ledger.in_doubt(tx, record.key)):
-        unknown = ", ".join(f"{write.tool} {to_json(write.args)}" for write in doubts)
-        error = outcome["error"]
-        if "Outcome unknown" not in (error or ""):
-            error = f"{(error or 'the run went on past a write').rstrip('.')}. Outcome unknown: {unknown}."
-        status, outcome = Status.FAILED_FINAL, outcome | {"output": None, "error": error}
-    return status, outcome, leases.release(tx, record, status, outcome)
+    if status == Status.COMPLETED and ledger.in_doubt(tx, record.key):
+        visible = {name: value for name, value in outcome.get("visible", {}).items() if name != "output"}
+        status, outcome = Status.FAILED_FINAL, outcome | {"output": None, "visible": visible}
+    pending = leases.release(tx, record, status, outcome)
+    if status == Status.FAILED_FINAL:
+        outcome = outcome | {"error": lifecycle.error_with_writes(tx, record.key, status, outcome["error"])}
+    return status, outcome, pending
 
 
 def _describe(error: BaseException, goes_back: bool) -> str:
@@ -158,12 +170,6 @@ def _describe(error: BaseException, goes_back: bool) -> str:
         if isinstance(error, HandrailError)
         else f"an unexpected {type(error).__name__} stopped the run"
     )
-
-
-async def _let_writes_finish(run: ActiveRun) -> None:
-    if run.writing:
-        log.warning("run %s is stopping, and first waits for a write that is under way", run.record.id)
-        await asyncio.wait(run.writing, timeout=max(run.writing.values()) - asyncio.get_running_loop().time())
 
 
 async def _keep_lease(run: ActiveRun) -> None:

@@ -1,27 +1,25 @@
 """A run whose calls come from outside, one by one, in place of an agent's. Each passes the same gate."""
 
 import asyncio
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from handrail.checkpointers import leases, requests, runs
+from handrail.checkpointers import leases, lifecycle, requests, runs
 from handrail.checkpointers.leases import Lease
 from handrail.checkpointers.runs import RunRecord
 from handrail.compiler.bind_tools import input_shape
-from handrail.compiler.layout import fallback_edges, route_edges
 from handrail.core.data import digest
 from handrail.core.errors import LeaseLostError, NotFoundError
-from handrail.core.graphs import reachable
 from handrail.core.identity import Identity
 from handrail.core.risk import Risk
 from handrail.core.runs import Request, Status
 from handrail.nodes.acting import make_call
 from handrail.nodes.context import ActiveRun, Frame
+from handrail.nodes.guards import MCP_NODE, reviews_before
 from handrail.nodes.journal import Journal, arrival
-from handrail.nodes.plan import Plan, Review
+from handrail.nodes.plan import Plan
 from handrail.nodes.scopes import VisitScope
 from handrail.nodes.signals import Failure, Pause
 from handrail.nodes.state import Entry
@@ -32,7 +30,6 @@ from handrail.runtime.catalogue import catalogue
 from handrail.runtime.services import Services
 from handrail.runtime.stretch import release
 
-NODE = "mcp"
 UNFINISHED = "the session ended without going on with a call that had needed a person"
 
 
@@ -41,18 +38,27 @@ class ToolSession:
         self._services, self._identity, self._plan = services, identity, services.deployed
         self._record: RunRecord | None = None
         self._journal, self._turn, self._positions = Journal(), asyncio.Lock(), count()
-        self._journal.record(arrival(NODE, []))
+        self._journal.record(arrival(MCP_NODE, []))
         (self._visit,) = self._journal.visits.values()
         self._paused: dict[str, int] = {}
         """By a call's digest, its position: the same call again takes up where it stopped."""
 
     async def tools(self) -> list[Tool]:
         """The tools that this user may call, and the flow itself."""
-        unguarded, offered = _reached_without_review(self._plan), []
-        for tool, nodes in (await catalogue(self._plan, self._identity)).tools.items():
-            # A caller skips the flow's routes, so a review on the way to a write becomes its approval.
-            if tool.rules.writes and unguarded.isdisjoint(nodes):
-                tool = replace(tool, rules=replace(tool.rules, approval=True))
+        offered = []
+        for tool in (await catalogue(self._plan, self._identity)).tools:
+            # A caller skips the flow's routes, so the reviews on the way to a tool become its approval.
+            if reviews := reviews_before(self._plan, tool.name):
+                approvers = {*tool.rules.approver, *(name for review in reviews for name in review.approvers)}
+                timeouts = [
+                    tool.rules.approval_timeout,
+                    *(each.review.timeout for each in reviews if each.review),
+                ]
+                rules = replace(
+                    tool.rules, approval=True, approver=tuple(sorted(approvers)),
+                    approval_timeout=min(filter(None, timeouts), default=None),
+                )  # fmt: skip
+                tool = replace(tool, rules=rules)
             if tool.source != ASK_HUMAN.source:
                 offered.append(tool)
         return [*offered, _as_tool(self._plan, {tool.name for tool in offered})]
@@ -67,16 +73,18 @@ class ToolSession:
             pending = await database.read(requests.pending, key)
             frame.run.unanswered = frozenset(str(each.tool) for each in pending if each.kind == "approval")
             try:
-                entry = await make_call(
-                    Call(VisitScope(frame, self._visit), self._plan, tool, str(position), args)
-                )
+                async with self._services.running(frame.run):
+                    entry = await make_call(
+                        Call(VisitScope(frame, self._visit), self._plan, tool, str(position), args)
+                    )
                 self._journal.record({"kind": "call", "visit": self._visit.id, **entry})
                 return entry
             except Failure as failure:
                 return {"result": failed(failure.message)}
             except Pause as pause:
                 self._paused[same] = position
-                return [each.request for each in await database.read(requests.by_id, key, pause.request_ids)]
+                awaited = await database.read(requests.by_id, key, pause.request_ids)
+                return [each.request.narrowed() for each in awaited]
             finally:
                 frame.become(Status.WAITING_HUMAN if self._paused else Status.OBSERVING)
                 await frame.run.lease.renew()
@@ -102,7 +110,8 @@ class ToolSession:
                 "(an MCP session)",
                 True,
             )
-            await services.database.write(runs.create, record, services.text)
+            await services.declare_keys()
+            await services.database.write(lifecycle.create, record, services.text)
             self._record = record
         self._record = await services.database.write(leases.enter_step, self._record.key, 0)
         run = ActiveRun(services, plan, Lease(services.database, self._record))
@@ -120,11 +129,3 @@ def _as_tool(plan: Plan, taken: set[str]) -> Tool:
     rules = Rules(max(risks, key=list(Risk).index, default=Risk.READ_ONLY), approval=False, repeatable=True)
     name = plan.name.replace("@", "_") + ".flow" * (plan.name in taken)
     return Tool(name, f"flow {plan.file}", plan.description, input_shape(plan), rules, flow=plan)
-
-
-def _reached_without_review(plan: Plan) -> set[str]:
-    def following(name: str) -> Iterable[str]:
-        is_barrier = name not in plan.nodes or isinstance(plan.nodes[name], Review)
-        return () if is_barrier else dict([*route_edges(plan, name), *fallback_edges(plan, name)])
-
-    return reachable(plan.start, following)

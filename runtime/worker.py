@@ -23,6 +23,7 @@ from handrail.checkpointers.runs import lease_seconds
 from handrail.core.data import digest
 from handrail.core.errors import ConfigError, HandrailError, NotFoundError
 from handrail.core.loops import run_sync, stop
+from handrail.core.shares import share_of
 from handrail.runtime import operations
 from handrail.runtime.services import Services
 from handrail.runtime.stretch import Observer
@@ -105,7 +106,9 @@ class Worker:
             self._queue,
             worker_concurrency=self._concurrency,
             partition_concurrency=self._per_tenant,
-            partition_worker_concurrency=min(self._concurrency, self._per_tenant or self._concurrency),
+            partition_worker_concurrency=min(
+                self._concurrency, self._per_tenant or share_of(self._concurrency)
+            ),
             polling_interval_sec=POLL_SECONDS,
             on_conflict="always_update",
         )

@@ -1,17 +1,18 @@
 """What a caller may see and do. Whatever they may not see does not exist for them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from handrail.checkpointers import inbox, requests, runs
 from handrail.checkpointers.database import Database
 from handrail.checkpointers.inbox import Item
-from handrail.checkpointers.listing import Filter
+from handrail.checkpointers.listing import Filter, RunSummary
 from handrail.checkpointers.runs import RunRecord
-from handrail.core.errors import NotFoundError, PermissionDeniedError
+from handrail.core.errors import InputError, NotFoundError, PermissionDeniedError
 from handrail.core.identity import Identity, checked_id
+from handrail.core.runs import FINAL
 from handrail.core.text import listing, shorten
-from handrail.nodes.decisions import approvers, open_to
+from handrail.nodes.guards import Decider, Guards, guards_of
 from handrail.nodes.plan import Plan, Review
 from handrail.nodes.tools.tool import Rules
 from handrail.runtime.services import Services
@@ -21,12 +22,16 @@ MANAGE = "runs:manage"
 METRICS = "metrics:read"
 
 
+class Operator(Identity):
+    """Whoever has the server's one token. Several people may, so it names nobody."""
+
+
 def operator_of(plans: Iterable[Plan]) -> Identity:
     """Holds the server's own permissions, and every one that these flows name."""
     held = {DECIDE, MANAGE, METRICS}
     for plan in plans:
-        held |= _approvers_in(plan) | {rules.permission for rules in _rules_in(plan) if rules.permission}
-    return Identity(user="operator", permissions=frozenset(held))
+        held |= _approvers_in(plan) | {name for rules in _rules_in(plan) for name in rules.permission}
+    return Operator(user="operator", permissions=frozenset(held))
 
 
 def _rules_in(root: Plan) -> list[Rules]:
@@ -36,9 +41,8 @@ def _rules_in(root: Plan) -> list[Rules]:
 
 def _approvers_in(root: Plan) -> set[str]:
     reviews = [node for plan in root.family() for node in plan.nodes.values() if isinstance(node, Review)]
-    return set(
-        filter(None, [*(each.approver for each in reviews), *(each.approver for each in _rules_in(root))])
-    )
+    of_tools = {name for rules in _rules_in(root) for name in rules.approver}
+    return of_tools | {each.approver for each in reviews if each.approver}
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Access:
     caller: Identity
     flows: Mapping[str, Services]
     database: Database
+    _known_guards: dict[str, Guards] = field(default_factory=dict)
 
     def flow(self, name: str) -> Services:
         if name not in self.flows:
@@ -59,8 +64,21 @@ class Access:
         user = None if self.caller.holds(MANAGE) else self.caller.user
         return Filter(self.caller.tenant, user, self.flow_names(flow))
 
-    def manages(self, run: RunRecord) -> bool:
-        return run.identity.user == self.caller.user or self.caller.holds(MANAGE)
+    def owns(self, run: RunRecord | RunSummary) -> bool:
+        """A run's own user sees no more of a tool's result than its model does."""
+        return run.identity.user == self.caller.user
+
+    def manages(self, run: RunRecord | RunSummary) -> bool:
+        return self.owns(run) or self.caller.holds(MANAGE)
+
+    def decider(self, by: str | None = None) -> Decider:
+        who = self.caller
+        if isinstance(who, Operator):
+            name = who.user if by is None else checked_id("name of whoever decides", by)
+            return Decider(name, who.permissions, is_named=name != who.user)
+        if by is not None:
+            raise InputError("`by` is for the operator's token; yours says who you are")
+        return Decider(who.user, who.permissions, is_signed_in=True, is_named=True)
 
     async def run(self, run_id: str) -> RunRecord:
         """Whoever may decide one of a run's requests may look at the run."""
@@ -94,20 +112,42 @@ class Access:
             raise NotFoundError(f"there is no request '{request_id}'")
         return item
 
-    async def request_to_decide(self, request_id: str) -> Item:
-        if lacking := self.lacks(item := await self.request(request_id)):
+    async def request_to_decide(self, request_id: str, decision: str) -> Item:
+        item = await self.request(request_id)
+        if lacking := self._lacks_by_decision(item).get(decision, self.lacks(item)):
             raise PermissionDeniedError(
                 f"deciding request {request_id} needs the permission {listing(sorted(lacking))}"
             )
         return item
 
     def allowed(self, item: Item) -> list[str]:
-        if item.record.decision or self.lacks(item):
-            return []
-        return open_to(self.caller.user, [self.flows[item.run.flow_name].deployed], item.run, item.record)
+        """For the operator, with `needs_name` if the flow wants to be told who decides."""
+        guards, decider = self._guards(item), self.decider()
+        return [
+            decision
+            for decision, lacking in self._lacks_by_decision(item).items()
+            if not (item.record.decision or lacking or (decision == "retry" and item.run.status in FINAL))
+            and not (decider.is_signed_in and guards.objection(decision, decider, item.run.identity.user))
+        ]
+
+    def needs_name(self, item: Item) -> bool:
+        decisions = item.record.request.decisions
+        return isinstance(self.caller, Operator) and any(map(self._guards(item).needs_name, decisions))
 
     def lacks(self, item: Item) -> set[str]:
+        """The fewest permissions that would let the caller make some decision."""
+        return min(self._lacks_by_decision(item).values(), key=len)
+
+    def _lacks_by_decision(self, item: Item) -> dict[str, set[str]]:
         if item.record.request.kind == "question":  # which is put to the run's own user
-            return set() if self.manages(item.run) else {MANAGE}
-        named = approvers(item.record, self.flows[item.run.flow_name].deployed)
-        return (named or {DECIDE}) - self.caller.permissions
+            return {"answer": set() if self.manages(item.run) else {MANAGE}}
+        needs = self._guards(item).approvers
+        return {
+            decision: set(named or {DECIDE}) - self.caller.permissions for decision, named in needs.items()
+        }
+
+    def _guards(self, item: Item) -> Guards:
+        if item.record.id not in self._known_guards:
+            deployed = self.flows[item.run.flow_name].deployed
+            self._known_guards[item.record.id] = guards_of(item.record, item.run.direct, [deployed])
+        return self._known_guards[item.record.id]

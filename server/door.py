@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from handrail.core.data import from_json
 from handrail.core.identity import Identity
+from handrail.server.access import Operator
 from handrail.server.responses import REPORTED, response_for
 from handrail.server.tokens import Tokens
 
@@ -114,7 +115,8 @@ class Door:
             raise HTTPException(401, "you are not signed in")
         if request.method not in ("GET", "HEAD") and _is_from_another_site(request):
             raise HTTPException(403, "a page of another origin cannot act with your cookie")
-        return Identity.of(identity.tenant, identity.user, identity.permissions, identity.claims)
+        kind = Operator if isinstance(identity, Operator) else Identity
+        return kind.of(identity.tenant, identity.user, identity.permissions, identity.claims)
 
     async def _body(self, request: Request) -> bytes:
         too_large = HTTPException(413, f"the body has more than {self.max_body} bytes")

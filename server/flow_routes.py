@@ -14,7 +14,7 @@ from handrail.core.errors import NotFoundError
 from handrail.core.identity import checked_id
 from handrail.core.risk import Risk
 from handrail.nodes.plan import FlowStep, Plan
-from handrail.nodes.shapes import inlined
+from handrail.nodes.schemas import inlined
 from handrail.nodes.tools.tool import Tool
 from handrail.runtime.catalogue import catalogue
 from handrail.runtime.inputs import input_schema

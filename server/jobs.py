@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ from handrail.core.errors import BusyError, HandrailError
 from handrail.core.events import Event
 from handrail.core.loops import stop
 from handrail.core.runs import Run, Usage
+from handrail.core.shares import Shares
 from handrail.nodes.context import ActiveRun
 from handrail.runtime.stretch import Observer
 from handrail.server.metrics import Metrics
@@ -25,13 +25,17 @@ class Repeat(partial[Any]):
     """An operation that only returns a run which is already there, and so needs no room."""
 
 
+class Decision(partial[Any]):
+    """It is never refused for want of room. With none, it is recorded and its run goes on later."""
+
+
 class Job:
     """One start, decision or resumption, until its run ends or waits."""
 
     task: "asyncio.Task[Run | None]"
 
-    def __init__(self, tenant: str) -> None:
-        self.tenant, self.is_accepted = tenant, False
+    def __init__(self, tenant: str, shares: Shares | None) -> None:
+        self.tenant, self.shares, self.is_accepted = tenant, shares, False
         self.run: ActiveRun | None = None
         self.usage_before = Usage()
         self.events: list[Event] = []
@@ -75,38 +79,43 @@ class Job:
 
 class Jobs:
     def __init__(self, metrics: Metrics, max_runs: int, max_runs_per_tenant: int | None) -> None:
-        self._metrics, self._max_runs, self._per_tenant = metrics, max_runs, max_runs_per_tenant or max_runs
-        self.most = min(self._max_runs, self._per_tenant)
+        self._metrics, self.shares = metrics, Shares(max_runs, max_runs_per_tenant)
+        self._for_decisions = Shares(max_runs, max_runs_per_tenant)
+        """Decisions have room of their own, so that new runs cannot keep them waiting."""
+        self.most = self.shares.limit("")
         self._all: set[Job] = set()
-        self._by_tenant: Counter[str] = Counter()
         self.owning: dict[str, Job] = {}
         """By run key."""
         metrics.at_work.set_function(lambda: len(self._all))
 
-    def room(self, tenant: str | None = None) -> int:
-        overall = self._max_runs - len(self._all)
-        return overall if tenant is None else min(overall, self._per_tenant - self._by_tenant[tenant])
-
     def require_room(self, tenant: str, count: int = 1) -> None:
-        if count and self.room(tenant) < count:
-            limit = self._max_runs if self.room() < count else f"{self._per_tenant} of one tenant's"
-            raise BusyError(f"this server advances at most {limit} runs at once; try again shortly")
+        if count and self.shares.room(tenant) < count:
+            limit = (
+                f"{self.shares.total} runs at once, and {self.shares.limit(tenant)} of your tenant's just now"
+            )
+            raise BusyError(f"this server advances at most {limit}; try again shortly")
 
     def launch(self, tenant: str, operation: Operation, follows: bool = False, listens: bool = True) -> Job:
-        if not isinstance(operation, Repeat):
+        shares: Shares | None = None
+        if isinstance(operation, Decision):
+            shares = self._for_decisions if self._for_decisions.room(tenant) > 0 else None
+        elif not isinstance(operation, Repeat):
             self.require_room(tenant)
-        job = Job(tenant)
+            shares = self.shares
+        job = Job(tenant, shares)
         observer = Observer(
             listener=job.add if listens else None,
             wants_tokens=follows,
             is_worker=True,
             follows=follows,
+            has_room=shares is not None,
             on_accepted=partial(self._accept, job),
         )
         job.task = asyncio.ensure_future(operation(observer))
         job.task.add_done_callback(lambda _: self._finish(job))
         self._all.add(job)
-        self._by_tenant[tenant] += 1
+        if shares:
+            shares.take(tenant)
         return job
 
     def _accept(self, job: Job, record: RunRecord, run: ActiveRun | None) -> None:
@@ -118,7 +127,8 @@ class Jobs:
 
     def _finish(self, job: Job) -> None:
         self._all.discard(job)
-        self._by_tenant -= Counter([job.tenant])
+        if job.shares:
+            job.shares.give_back(job.tenant)
         job.wake()
         error = None if job.task.cancelled() else job.task.exception()
         if job.run:

@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, NamedTuple, Self, cast
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
@@ -21,11 +21,12 @@ from sse_starlette import EventSourceResponse
 
 from handrail.core.data import digest
 from handrail.core.errors import HandrailError, InputError, NotFoundError
-from handrail.core.runs import no_run
+from handrail.core.events import Event
+from handrail.core.runs import Run, no_run
 from handrail.runtime.inputs import input_schema
 from handrail.server import schemas
 from handrail.server.door import caller
-from handrail.server.jobs import Job, Operation, Repeat
+from handrail.server.jobs import Decision, Job, Operation, Repeat
 from handrail.server.langchain_events import Relay
 from handrail.server.responses import explain
 from handrail.server.site import Site
@@ -45,12 +46,13 @@ class _Call(CustomUserType, schemas.Body):
     request_id: schemas.Id | None = None
     decision: schemas.Decision | None = None
     value: schemas.Value = None
+    by: schemas.By = None
 
     @model_validator(mode="after")
     def _is_one_or_the_other(self) -> Self:
         given = {name for name, value in self if value is not None}
         starts = "input" in given and given <= {"input", "thread", "run_id"}
-        if not starts and given - {"value"} != {"request_id", "decision"}:
+        if not starts and given - {"value", "by"} != {"request_id", "decision"}:
             raise ValueError("give input (with thread and run_id), or request_id and decision (with value)")
         return self
 
@@ -73,6 +75,15 @@ def _as_a_form(schema: dict[str, Any]) -> None:
         "then": {"required": ["decision"]},
         "else": {"required": ["input"]},
     }
+
+
+class _Order(NamedTuple):
+    operation: Operation
+    is_own: bool
+    """The run is the caller's, who sees no more of a tool's result than its model does."""
+
+    def shown(self, part: Event | Run) -> Any:
+        return part.narrowed() if self.is_own else part
 
 
 class _Served(Runnable[_Call, dict[str, Any]]):
@@ -100,31 +111,31 @@ class _Served(Runnable[_Call, dict[str, Any]]):
     async def ainvoke(
         self, input: _Call, config: RunnableConfig | None = None, **kwargs: Any
     ) -> dict[str, Any]:
-        return (await self._launch(await self._operation(input)).outcome()).as_data()
+        order = await self._order(input)
+        return dict(order.shown(await self._launch(order).outcome()).as_data())
 
     async def abatch(self, inputs: list[_Call], config: Any = None, **kwargs: Any) -> list[dict[str, Any]]:
         """If one input does not fit, none starts. Once they have, a refusal must not hide the others' runs."""
         if len(inputs) > self._site.jobs.most:
             raise InputError(f"a batch takes at most {self._site.jobs.most} inputs")
-        operations = [await self._operation(each) for each in inputs]
-        self._site.jobs.require_room(
-            caller.get().tenant, sum(not isinstance(each, Repeat) for each in operations)
-        )
-        return list(await asyncio.gather(*(_outcome_or_refusal(self._launch(each)) for each in operations)))
+        orders = [await self._order(each) for each in inputs]
+        new_runs = sum(not isinstance(each.operation, Repeat | Decision) for each in orders)
+        self._site.jobs.require_room(caller.get().tenant, new_runs)
+        return list(await asyncio.gather(*(_outcome_or_refusal(self._launch(each), each) for each in orders)))
 
     async def astream(
         self, input: _Call, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[dict[str, Any]]:
         """Chunks of `events`, and then the run. They add up to the run with all its events."""
-        job = self._launch(await self._operation(input), streams=True)
+        job = self._launch(order := await self._order(input), streams=True)
         await job.accepted()
         config = ensure_config(config)
         callbacks = get_async_callback_manager_for_config(config)
         is_watched = not all(isinstance(each, AsyncEventAggregatorCallback) for each in callbacks.handlers)
         if not is_watched:
             async for events in job.follow():
-                yield AddableDict(events=[event.as_data() for event in events])
-            yield AddableDict(await _outcome_or_refusal(job))
+                yield AddableDict(events=[order.shown(event).as_data() for event in events])
+            yield AddableDict(await _outcome_or_refusal(job, order))
             return
         root = await callbacks.on_chain_start(
             None, input.model_dump(exclude_none=True), config.get("run_id"), name=self._flow
@@ -132,26 +143,28 @@ class _Served(Runnable[_Call, dict[str, Any]]):
         relay = Relay(root)
         async for events in job.follow():
             for event in events:
-                await relay.send(event)
+                await relay.send(order.shown(event))
         await relay.end_replies()
-        yield (outcome := AddableDict(await _outcome_or_refusal(job)))
+        yield (outcome := AddableDict(await _outcome_or_refusal(job, order)))
         await root.on_chain_end(outcome)
 
-    async def _operation(self, call: _Call) -> Operation:
+    async def _order(self, call: _Call) -> _Order:
         if call.request_id is None:
-            return (await self._site.starting(self._flow, call.input, call.thread, call.run_id))[1]
-        run, operation = await self._site.deciding(call.request_id, str(call.decision), call.value)
+            return _Order(
+                (await self._site.starting(self._flow, call.input, call.thread, call.run_id))[1], True
+            )
+        run, operation = await self._site.deciding(call.request_id, str(call.decision), call.value, call.by)
         if run.flow_name != self._flow:
             raise NotFoundError(f"the flow '{self._flow}' has no request '{call.request_id}'")
-        return operation
+        return _Order(operation, self._site.access().owns(run))
 
-    def _launch(self, operation: Operation, streams: bool = False) -> Job:
-        return self._site.jobs.launch(caller.get().tenant, operation, follows=streams, listens=streams)
+    def _launch(self, order: _Order, streams: bool = False) -> Job:
+        return self._site.jobs.launch(caller.get().tenant, order.operation, follows=streams, listens=streams)
 
 
-async def _outcome_or_refusal(job: Job) -> dict[str, Any]:
+async def _outcome_or_refusal(job: Job, order: _Order) -> dict[str, Any]:
     try:
-        return (await job.outcome()).as_data()
+        return dict(order.shown(await job.outcome()).as_data())
     except HandrailError as error:
         return no_run(explain(error)[1])
 

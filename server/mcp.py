@@ -2,8 +2,11 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from typing import IO, Any, cast
 
@@ -15,23 +18,37 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.applications import Starlette
+from starlette.datastructures import Headers
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from handrail.core.data import digest, encodable, plain, to_json
-from handrail.core.errors import HandrailError, InputError
+from handrail.core.errors import BusyError, HandrailError, InputError
 from handrail.core.identity import Identity
 from handrail.core.risk import Risk
 from handrail.core.runs import Request
+from handrail.core.shares import Shares
 from handrail.core.text import listing
+from handrail.nodes.guards import MCP_NODE
 from handrail.nodes.state import Entry
 from handrail.nodes.tools.tool import Tool, failed
 from handrail.nodes.tools.toolbox import wire_names_of
 from handrail.runtime.flow import Flow
-from handrail.runtime.tool_session import NODE, ToolSession
+from handrail.runtime.tool_session import ToolSession
 from handrail.server.door import Door, Identify, caller
 from handrail.server.limits import MAX_RUNS
-from handrail.server.responses import explain
+from handrail.server.responses import explain, response_for
+
+
+@dataclass
+class _Seat:
+    """One of a tenant's share of the sessions. The request that opens a session hands it on to that."""
+
+    give_back: Callable[[], None]
+    is_taken: bool = False
+
+
+_seat: ContextVar[_Seat | None] = ContextVar("seat", default=None)
 
 
 def _server(flow: Flow, local_user: Identity | None) -> Server[Any, Any]:
@@ -39,9 +56,13 @@ def _server(flow: Flow, local_user: Identity | None) -> Server[Any, Any]:
     async def session(server: Any) -> AsyncIterator[list[ToolSession]]:
         """Empty until the first request, which says who is calling."""
         opened: list[ToolSession] = []
+        if seat := _seat.get():
+            seat.is_taken = True
         try:
             yield opened
         finally:
+            if seat:
+                seat.give_back()
             with anyio.CancelScope(shield=True):
                 for each in opened:
                     await each.close()
@@ -111,7 +132,7 @@ def _waiting(pending: list[Request]) -> types.CallToolResult:
     needs = "; ".join(f"{each.kind.replace('_', ' ')} request {each.id}: {each.reason}" for each in pending)
     state = (
         "It did not run"
-        if all(each.kind == "approval" and each.node == NODE for each in pending)
+        if all(each.kind == "approval" and each.node == MCP_NODE for each in pending)
         else "It has stopped"
     )
     error = f"{state}, because it needs a person ({needs}). Once they have decided, make the same call again."
@@ -135,13 +156,28 @@ async def serve_stdio(flow: Flow, identity: Identity, output: IO[str]) -> None:
 
 class _Endpoint:
     def __init__(self, sessions: StreamableHTTPSessionManager) -> None:
-        self._sessions = sessions
+        self._sessions, self._shares = sessions, Shares(MAX_RUNS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """The SDK keeps a session to the `user` who opened it. With other permissions, that is another."""
         identity = caller.get()
         owner = AuthenticatedUser(AccessToken(token="", client_id=digest(identity.as_data()), scopes=[]))
-        await self._sessions.handle_request({**scope, "user": owner, "identity": identity}, receive, send)
+        scope = {**scope, "user": owner, "identity": identity}
+        if "mcp-session-id" in Headers(scope=scope):
+            return await self._sessions.handle_request(scope, receive, send)
+        if self._shares.room(identity.tenant) < 1:
+            busy = BusyError(
+                f"your tenant has {self._shares.limit(identity.tenant)} sessions open; close one first"
+            )
+            return await response_for(busy)(scope, receive, send)
+        self._shares.take(identity.tenant)
+        earlier = _seat.set(seat := _Seat(cache(lambda: self._shares.give_back(identity.tenant))))
+        try:
+            return await self._sessions.handle_request(scope, receive, send)
+        finally:
+            _seat.reset(earlier)
+            if not seat.is_taken:
+                seat.give_back()
 
 
 def http_app(flow: Flow, identify: Identify, max_body: int) -> Starlette:

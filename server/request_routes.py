@@ -6,12 +6,13 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from handrail.checkpointers import inbox
+from handrail.checkpointers import inbox, runs
+from handrail.checkpointers.history import described_request
 from handrail.checkpointers.inbox import Item
 from handrail.checkpointers.listing import Position
 from handrail.core.errors import ConfigError
 from handrail.nodes.decisions import shape_for
-from handrail.nodes.shapes import Schema, inlined
+from handrail.nodes.schemas import Schema, inlined
 from handrail.server import schemas
 from handrail.server.access import Access
 from handrail.server.responses import Json
@@ -25,8 +26,10 @@ def _described(access: Access, item: Item) -> dict[str, Any]:
         "created_at": item.record.created_at,
         "allowed": access.allowed(item),
         "lacking": sorted(access.lacks(item)),
+        "needs_name": access.needs_name(item),
     }
-    return item.record.request.as_data() | about(item.run) | facts
+    request = item.record.request
+    return (request.narrowed() if access.owns(item.run) else request).as_data() | about(item.run) | facts
 
 
 @router.get("/requests", response_model=schemas.RequestPage)
@@ -50,19 +53,16 @@ async def list_requests(access: Caller, after: From, flow: str | None = None, li
 async def get_request(request_id: str, access: Caller) -> Json:
     """One request, open or not."""
     item = await access.request(request_id)
-    closing = {
-        "decision": item.record.decision,
-        "decided_by": item.record.decided_by,
-        "value": item.record.value,
-    }
+    closing = await access.database.read(described_request, item.record, access.owns(item.run))
     return Json(_described(access, item) | closing | {"value_schema": await _value_schema(access, item)})
 
 
 async def _value_schema(access: Access, item: Item) -> Schema | None:
     with suppress(ConfigError):  # its server is down, and it can still be shown and rejected
-        plan = await access.flow(item.run.flow_name).plan_for(item.run)
+        run = await access.database.read(runs.get, item.run.key)
+        plan = await access.flow(run.flow_name).plan_for(run)
         decision = "edit" if item.record.request.kind == "approval" else "answer"
-        if shape := await shape_for(plan, item.run, item.record, decision):
+        if shape := await shape_for(plan, run, item.record, decision):
             return inlined(shape.schema)
     return None
 
@@ -70,6 +70,6 @@ async def _value_schema(access: Access, item: Item) -> Schema | None:
 @router.post("/requests/{request_id}/decision", response_model=schemas.RunDetail, status_code=202)
 async def decide_request(request_id: str, body: schemas.NewDecision, site: TheSite, access: Caller) -> Json:
     """Answer a request, once. Its run goes on in the background."""
-    run, operation = await site.deciding(request_id, body.decision, body.value)
+    run, operation = await site.deciding(request_id, body.decision, body.value, body.by)
     await site.jobs.launch(access.caller.tenant, operation).accepted()
     return await detail(access, run, 202)

@@ -51,5 +51,7 @@ def explain(error: Exception) -> tuple[int, str]:
             return status, str(error)
     # The cause names hosts, paths and variables, which are for the operator.
     log.error("a request could not be served: %s", error)
+    if isinstance(error, errors.StorageError) and error.is_damage:
+        return 503, str(error)
     what = "database cannot be used" if isinstance(error, errors.StorageError) else "settings lack something"
     return 503, f"the server's {what}; its log says more"

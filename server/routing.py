@@ -5,13 +5,11 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request
 
-from handrail.checkpointers import runs
-from handrail.checkpointers.listing import Position
+from handrail.checkpointers import lifecycle, runs
+from handrail.checkpointers.listing import Position, RunSummary
 from handrail.checkpointers.runs import RunRecord
 from handrail.compiler.layout import drawing
-from handrail.core.text import shorten
 from handrail.nodes.plan import Plan
-from handrail.nodes.scope import as_text
 from handrail.server.access import Access
 from handrail.server.responses import Json
 from handrail.server.site import Site
@@ -45,21 +43,20 @@ def page(name: str, rows: list[tuple[Position, Any]], limit: int) -> Json:
     return Json({name: [row for _, row in rows[:limit]], "next": cursor})
 
 
-def about(run: RunRecord) -> dict[str, Any]:
-    preview = shorten(as_text(run.input))
-    return {"run_id": run.id, "flow": run.flow_name, "user": run.identity.user, "preview": preview}
+def about(run: RunRecord | RunSummary) -> dict[str, Any]:
+    return {"run_id": run.id, "flow": run.flow_name, "user": run.identity.user, "preview": run.preview}
 
 
-def summary(run: RunRecord) -> dict[str, Any]:
+def summary(run: RunRecord | RunSummary) -> dict[str, Any]:
     facts = {"status": run.status, "thread": run.thread, "created_at": run.created_at}
     return about(run) | facts | {"usage": asdict(run.usage)}
 
 
-async def detail(access: Access, run: RunRecord, status: int = 200) -> Json:
-    now = await access.database.read(runs.view, run.key)
-    return Json(
-        summary(run) | now.as_data() | {"input": run.input, "can_manage": access.manages(run)}, status
-    )
+async def detail(access: Access, run: RunRecord | RunSummary, status: int = 200) -> Json:
+    record = run if isinstance(run, RunRecord) else await access.database.read(runs.get, run.key)
+    now = await access.database.read(lifecycle.view, run.key)
+    shown = (now.narrowed() if access.owns(run) else now).as_data()
+    return Json(summary(run) | shown | {"input": record.input, "can_manage": access.manages(run)}, status)
 
 
 def graph(plan: Plan) -> dict[str, Any]:

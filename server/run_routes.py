@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query
 from sse_starlette import EventSourceResponse
 
-from handrail.checkpointers import requests, runs
+from handrail.checkpointers import lifecycle, requests
 from handrail.checkpointers.history import history_of
 from handrail.checkpointers.listing import Filter, Position, latest
 from handrail.compiler.layout import END, START
@@ -82,7 +82,7 @@ async def follow_run(
     async def chunks() -> AsyncIterator[bytes]:
         with suppress(HandrailError):  # the client connects again, and is then told what is wrong
             async for events in site.follow(run, max(last_event_id, after)):
-                yield b"".join(map(_server_sent, events))
+                yield b"".join(_server_sent(each.narrowed() if access.owns(run) else each) for each in events)
 
     return EventSourceResponse(chunks())
 
@@ -101,7 +101,11 @@ async def trace_run(run_id: str, access: Caller) -> Json:
         plan = await services.plan_for(run)
     except ConfigError:  # its own text no longer compiles
         plan = services.deployed
-    journal, history = Journal(), await access.database.read(history_of, run.key)
+    journal, history = Journal(), await access.database.read(history_of, run.key, access.owns(run))
+    if access.owns(run) and (plan.hides_fields or services.deployed.hides_fields):
+        history["timeline"] = [
+            event | {"kept": None} for event in history["timeline"]
+        ]  # `audit` may name any field
     journal.catch_up((await services.saver.values(run.key)).get("log", []))
     return Json({"graph": graph(plan), "path": _path(journal, run.status), **history})
 
@@ -122,9 +126,9 @@ def _path(journal: Journal, status: Status) -> dict[str, Any]:
 
 @router.post("/runs/{run_id:path}/cancel", response_model=schemas.RunDetail)
 async def cancel_run(run_id: str, site: TheSite, access: Caller) -> Json:
-    """End a run. It makes no further call, and its open requests are void."""
+    """End a run. It makes no further call, and only an unknown outcome still needs an answer."""
     run = await access.run_to_manage(run_id)
-    await access.database.write(runs.cancel, run.id, access.caller.tenant, access.caller.user)
+    await access.database.write(lifecycle.cancel, run.id, access.caller.tenant, access.caller.user)
     site.jobs.hurry(run.key)
     return await detail(access, run)
 
@@ -136,7 +140,9 @@ async def resume_run(run_id: str, site: TheSite, access: Caller) -> Json:
     pending = await access.database.read(requests.pending, run.key)
     if run.status in FINAL or (run.status == Status.WAITING_HUMAN and pending):
         raise ConflictError(f"run {run.id} is {run.status}, so there is nothing to resume")
-    operation = partial(operations.resume, access.flow(run.flow_name), run.id, False, tenant)
+    operation = partial(
+        operations.resume, access.flow(run.flow_name), run.id, False, tenant, by=access.decider()
+    )
     await site.jobs.launch(tenant, operation).accepted()
     return await detail(access, run, 202)
 

@@ -16,6 +16,9 @@ OwnRunId = Annotated[
     Field(description="Your own id, without a slash. Starting it again returns the same run."),
 ]
 Value = Annotated[Any, Field(description="Changed arguments, a reason, an answer or a result.")]
+By = Annotated[
+    Id | None, Field(description="Who decides. Only for the operator's token, which names nobody.")
+]
 Cursor = Annotated[str | None, Field(description="Pass it as `cursor` for the next page. Null on the last.")]
 
 
@@ -33,6 +36,7 @@ class NewRun(Body):
 class NewDecision(Body):
     decision: Decision
     value: Value = None
+    by: By = None
 
 
 class Error(BaseModel):
@@ -102,6 +106,7 @@ class OpenRequest(Request):
     created_at: float
     allowed: list[Decision] = Field(description="The decisions that the caller may make.")
     lacking: list[str] = Field(description="The permissions that the caller would need.")
+    needs_name: bool = Field(description="Whether the caller must say, in `by`, who lets the run go ahead.")
 
 
 class RequestDetail(OpenRequest):

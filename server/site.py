@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
-from handrail.checkpointers import due, feed, runs
+from handrail.checkpointers import due, feed, lifecycle, runs
 from handrail.checkpointers.database import Transaction
-from handrail.checkpointers.listing import Filter
+from handrail.checkpointers.listing import Filter, RunSummary
 from handrail.checkpointers.runs import RunRecord
 from handrail.core.errors import ConfigError, HandrailError, NotFoundError
 from handrail.core.events import Event
@@ -22,7 +22,7 @@ from handrail.runtime.flow import Flow
 from handrail.runtime.inputs import new_run, start_as
 from handrail.server.access import Access
 from handrail.server.door import caller
-from handrail.server.jobs import Jobs, Operation, Repeat
+from handrail.server.jobs import Decision, Jobs, Operation, Repeat
 from handrail.server.metrics import Metrics
 from handrail.server.webhook import Webhook
 
@@ -52,17 +52,21 @@ class Site:
         access = self.access()
         services, start = access.flow(flow), start_as(access.caller) | {"thread": thread, "run_id": run_id}
         record = new_run(services.deployed, services.text, given, start)
-        if run_id and self.jobs.room(access.caller.tenant) < 1:
+        if run_id and self.jobs.shares.room(access.caller.tenant) < 1:
             with suppress(NotFoundError):
                 await self.database.read(runs.find, run_id, access.caller.tenant)
                 return record, Repeat(operations.begin, services, record)
         return record, partial(operations.begin, services, record)
 
-    async def deciding(self, request_id: str, decision: str, value: Any) -> tuple[RunRecord, Operation]:
+    async def deciding(
+        self, request_id: str, decision: str, value: Any, by: str | None
+    ) -> tuple[RunRecord | RunSummary, Operation]:
         access = self.access()
-        run, who = (await access.request_to_decide(request_id)).run, access.caller
-        decide = partial(operations.decide, self.flows[run.flow_name], request_id, decision, value)
-        return run, partial(decide, who.user, who.permissions, who.tenant)
+        run, decider = (await access.request_to_decide(request_id, decision)).run, access.decider(by)
+        services = self.flows[run.flow_name]
+        return run, Decision(
+            operations.decide, services, request_id, decision, value, decider, access.caller.tenant
+        )
 
     async def follow(self, run: RunRecord, last_seen: int) -> AsyncIterator[list[Event]]:
         """A run's events until it comes to rest: live if it is this server's, or else as they are stored."""
@@ -97,8 +101,11 @@ class Site:
     async def _pick_up(self) -> None:
         """Runs that were put back, whose owner has died, or whose wait is over."""
         for name, services in self.flows.items():
-            for run in await self.database.read(due.unowned, name, max(self.jobs.room(), 0)):
-                if run.key not in self.jobs.owning and self.jobs.room(run.tenant) > 0:
+            shares = self.jobs.shares
+            for run in await self.database.read(
+                due.unowned, name, shares.total - shares.used, shares.full_tenants()
+            ):
+                if run.key not in self.jobs.owning and shares.room(run.tenant) > 0:
                     self.jobs.launch(run.tenant, partial(operations.work_on, services, run.key))
 
 
@@ -122,7 +129,7 @@ def _check(flows: Sequence[Flow]) -> None:
 
 def _news(tx: Transaction, run: RunRecord, last_seen: int) -> tuple[Run, list[Event]]:
     """The status first: if it says that the run is at rest, all events were stored before."""
-    return runs.view(tx, run.key), feed.since(tx, run.key, run.id, last_seen)
+    return lifecycle.view(tx, run.key), feed.since(tx, run.key, run.id, last_seen)
 
 
 async def _chain(first: list[Event], rest: AsyncIterator[list[Event]] | None) -> AsyncIterator[list[Event]]:

@@ -87,6 +87,7 @@ def expect_status(page, text):
 
 def test_a_refund_is_edited_and_approved_in_the_chat(project, visit):
     project.example("refund")
+    project.write("flow.yaml", (project.folder / "flow.yaml").read_text() + "self_approval: true\n")
     page = visit(
         serve(project, users={"ana": ["payment:refund", "requests:decide"]}).link_for("ana"),
         expected_errors="422",

@@ -9,7 +9,7 @@ from langgraph.graph import START, StateGraph
 from support.project import call, say, wait_until
 
 import handrail
-from handrail.checkpointers.database import open_database
+from handrail.checkpointers.location import open_database
 from handrail.checkpointers.saver import SqlSaver
 
 pytestmark = pytest.mark.databases

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 from support.project import call, result, say
 
-from handrail.checkpointers.database import migrations
+from handrail.checkpointers.migrations import migrations
 from handrail.checkpointers.postgres import in_dialect
 
 pytestmark = pytest.mark.databases

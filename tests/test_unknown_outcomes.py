@@ -123,15 +123,19 @@ async def test_a_caller_that_gives_up_in_mid_write_loses_nothing(project):
 
 
 def test_a_clean_failure_of_an_automatic_retry_leaves_the_outcome_unknown(project):
-    errors = iter([ConnectionResetError(), *[handrail.ToolError("nothing was sent")] * 2])
+    attempts = []
 
     @tool(risk="write_reversible", idempotent=True, once_per="order_id")
     def pay(order_id: str):
-        raise next(errors)
+        attempts.append(order_id)
+        raise ConnectionResetError if len(attempts) == 1 else handrail.ToolError("nothing was sent")
 
-    project.script("clerk", call("pay", order_id="A"))
-    (request,) = project.one_agent("pay", tools=[pay]).invoke("go").pending
-    assert request.kind == "outcome_unknown" and project.query("SELECT COUNT(*) FROM business_keys") == [(1,)]
+    project.script("clerk", call("pay", order_id="A"), say())
+    run = project.one_agent("pay", tools=[pay]).invoke("go")
+    assert [request.kind for request in run.pending] == ["outcome_unknown"] and len(attempts) == 3
+    assert "a later one failed with: nothing was sent" in run.pending[0].reason
+    assert project.query("SELECT state FROM ledger") == [("started",)]
+    assert project.query("SELECT key FROM business_keys")
 
 
 def test_declaring_a_tool_idempotent_does_not_cover_a_write_sent_before(project):

@@ -20,7 +20,8 @@ from handrail.compiler.report import Problem
 from handrail.compiler.topology import Topology
 from handrail.compiler.types import STRING, Typed, Types, described, kind_of
 from handrail.core.text import suggest
-from handrail.nodes.shapes import TAKES_TEXT, Schema, resolve
+from handrail.nodes.schemas import Schema, resolve
+from handrail.nodes.shapes import TAKES_TEXT
 from handrail.nodes.tools.tool import logical_name
 
 

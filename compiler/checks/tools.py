@@ -11,7 +11,7 @@ from handrail.compiler.topology import Topology
 from handrail.core.risk import Risk
 from handrail.core.text import listing, suggest
 from handrail.nodes.plan import UNDO
-from handrail.nodes.shapes import resolve
+from handrail.nodes.schemas import resolve
 from handrail.nodes.tools.registry import RemoteTool
 from handrail.nodes.tools.tool import Tool, logical_name
 

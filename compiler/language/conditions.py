@@ -3,8 +3,9 @@
 import logging
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
@@ -16,6 +17,8 @@ from handrail.nodes.scope import UNKNOWN, Scope
 log = logging.getLogger("handrail")
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_CLOCK_OR_MONTH = re.compile(r"[0-9]{2}(:[0-9]{2}){1,2}|[0-9]{4}-[0-9]{2}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +69,7 @@ class Comparison(Term):
     def value(self, scope: Scope) -> Any:
         left, right = self.left.value(scope), self.right.value(scope)
         if self.operator in ORDERINGS:
-            pair = _numbers(left, right) or (
-                isinstance(left, str) and isinstance(right, str) and (left, right)
-            )
+            pair = _numbers(left, right) or _ordered_texts(left, right)
             return ORDERINGS[self.operator](*pair) if pair else UNKNOWN
         verdict = self._contains(right, left) if self.operator.endswith("in") else _equal(left, right)
         return _negate(verdict) if self.operator in ("!=", "not in") else verdict
@@ -156,6 +157,29 @@ def _numbers(*values: Any) -> list[Decimal] | None:
     ):
         return [Decimal(repr(value) if isinstance(value, float) else value) for value in values]
     return None
+
+
+def _ordered_texts(left: Any, right: Any) -> Sequence[Any] | None:
+    """Dates, times and words. Other text with digits has no order: as text, "$9000" is less than "199.00"."""
+    if not (isinstance(left, str) and isinstance(right, str)):
+        return None
+    if not re.search(r"\d", left + right):
+        return left, right
+    if re.sub("[0-9]", "0", left) == re.sub("[0-9]", "0", right) and _CLOCK_OR_MONTH.fullmatch(left):
+        return left, right
+    return _moments(left, right)
+
+
+def _moments(*texts: str) -> list[datetime] | None:
+    if not all(map(_DATE.match, texts)):
+        return None
+    try:
+        moments = list(map(datetime.fromisoformat, texts))
+    except ValueError:
+        return None
+    if any(map(_DATE.fullmatch, texts)):  # a day begins at midnight by the other's clock
+        return [moment.replace(tzinfo=None) for moment in moments]
+    return moments if len({moment.tzinfo is None for moment in moments}) == 1 else None
 
 
 def _equal(left: Any, right: Any) -> Any:

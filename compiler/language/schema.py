@@ -179,7 +179,9 @@ class FlowEntry(Entry):
     route: list[RouteEntry] = key("Who goes next.", [])
     fallback: list[FallbackEntry] = key("What happens on a failure. The first match wins.", [])
     memory: MemoryEntry | None = key("Show agents the user's durable memory, and allow memory.propose.")
-    self_approval: bool = key("Whether the user who began a run may approve its calls and reviews.", True)
+    self_approval: bool | None = key(
+        "Whether the user who began a run may approve its calls and reviews. Default: not if signed in."
+    )
     limits: LimitsEntry | None = key("Bounds on every run.")
 
 

@@ -8,8 +8,9 @@ from typing import Any
 from handrail.compiler.language.paths import PATH, IsTool, Path, read_path
 from handrail.compiler.language.source import Text
 from handrail.compiler.report import Report
+from handrail.nodes.schemas import Schema, resolve
 from handrail.nodes.scope import UNKNOWN, Scope, as_text
-from handrail.nodes.shapes import Mismatch, Schema, resolve
+from handrail.nodes.shapes import Mismatch
 
 # Braces that do not begin like a path, as in JSON, are text.
 _PLACEHOLDER = re.compile(r"\\\{\{|\{\{\s*([^\W\d][^{}\n]{0,500})(\}\})?")
@@ -66,6 +67,15 @@ class Arguments:
             return self._fill(self.tree, scope, schema, schema)
         except Mismatch as mismatch:
             return mismatch
+
+    def differing(self, scope: Scope, other: Scope) -> tuple[str, ...]:
+        def differs(value: Any) -> bool:
+            leaves = (leaf for leaf, _ in Arguments(value).leaves({}) if isinstance(leaf, Template))
+            return any(path.value(scope) != path.value(other) for leaf in leaves for path in leaf.paths)
+
+        return (
+            () if other is scope else tuple(str(name) for name, value in self.tree.items() if differs(value))
+        )
 
     def _fill(self, value: Any, scope: Scope, schema: Any, root: Schema) -> Any:
         schema = resolve(schema, root)

@@ -17,10 +17,10 @@ from handrail.core.data import digest, to_utf8
 from handrail.core.kept import Kept
 from handrail.core.retrying import with_retries
 from handrail.nodes.models.faults import fault
-from handrail.nodes.models.interface import ModelError, Prompt, Reply, has_callbacks
+from handrail.nodes.models.interface import Meter, ModelError, Prompt, Reply, has_callbacks
 from handrail.nodes.models.reasoning import for_provider, mark
 from handrail.nodes.models.settings import address_of
-from handrail.nodes.models.wire import Assembly, read_reply
+from handrail.nodes.models.wire import Assembly, read_reply, size_of_chunk
 from handrail.nodes.plan import ModelPlan
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 PATIENCE = 10
 BACKOFF_SECONDS = 0.5
 MAX_REPLY_BYTES = 100_000_000
+# What is held without being understood, a whole body or one line of a stream, has no more for each token.
+MAX_BYTES_PER_TOKEN, SMALLEST_BUFFER = 50, 1_000_000
 OnText = Callable[[str], Awaitable[None]]
 
 
@@ -40,6 +42,13 @@ class Endpoint:
         base = URL(self._address.base_url)
         self._url, self._origin = (base / "chat/completions").with_query(base.query), digest(str(base))[:8]
         self._proxy = None if proxy_bypass(str(base.host)) else getproxies().get(base.scheme)
+        self._avoids_proxy = bool(self._proxy) and base.scheme == "http" and self._address.has_secret
+        """A proxy reads all of a plain HTTP request."""
+        self._headers = {
+            "Content-Type": "application/json",
+            "User-Agent": "handrail",
+            **self._address.headers,
+        }
         self._tls = _tls() if base.scheme == "https" else True
         self._session = Kept(self._connect)
         self._traced: Traced | None = None
@@ -49,10 +58,9 @@ class Endpoint:
         silence = self.plan.timeout
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=self._tls),
-            headers={"Content-Type": "application/json", "User-Agent": "handrail", **self._address.headers},
             timeout=aiohttp.ClientTimeout(silence * PATIENCE, sock_connect=silence, sock_read=silence),
             cookie_jar=aiohttp.DummyCookieJar(),
-            proxy=self._proxy,
+            proxy=None if self._avoids_proxy else self._proxy,
         ) as session:
             yield session
 
@@ -81,19 +89,25 @@ class Endpoint:
         session = await self._session.get()
         if prompt.tokens:
             prompt.tokens.start_over()
+        prompt.meter.start_attempt()
         try:
-            async with session.post(self._url, data=body, allow_redirects=False) as response:
+            # The headers are not the session's, which aiohttp also sends to a proxy.
+            async with session.post(
+                self._url, data=body, headers=self._headers, allow_redirects=False
+            ) as response:
                 if response.status == 200 and response.content_type == "text/event-stream":
                     return await _read_stream(response, prompt, on_text)
                 sent = bytearray()
                 while chunk := await _next_chunk(response):
                     sent += chunk
+                    _bound(sent, prompt.meter)
         except TimeoutError:
             raise ModelError(f"did not answer within its timeout of {self.plan.timeout:g}s", True) from None
         except aiohttp.ClientSSLError:
             raise ModelError("has a TLS certificate or setup that cannot be trusted") from None
         except aiohttp.ClientConnectorError:
-            raise ModelError("could not be reached", True) from None
+            why = "; its key is not sent through the proxy, so use an https:// URL" * self._avoids_proxy
+            raise ModelError(f"could not be reached{why}", True) from None
         except (aiohttp.ClientError, OSError):
             raise ModelError("dropped the connection before its reply was complete", True) from None
         if response.status != 200:
@@ -144,21 +158,29 @@ async def _next_chunk(response: aiohttp.ClientResponse) -> bytes:
     return chunk
 
 
+def _bound(unread: bytearray, meter: Meter) -> None:
+    if len(unread) > max(SMALLEST_BUFFER, meter.room * MAX_BYTES_PER_TOKEN):
+        meter.add(len(unread))
+
+
 async def _read_stream(response: aiohttp.ClientResponse, prompt: Prompt, on_text: OnText | None) -> Reply:
     assembly = Assembly()
-    async for lines in _lines(response):
+    async for lines in _lines(response, prompt.meter):
         for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
             if data == b"[DONE]":
                 assembly.is_done = True
-            elif data and (text := assembly.add(_json(data))):
-                if prompt.tokens:
+            elif data:
+                text = assembly.add(chunk := _json(data))
+                if size := size_of_chunk(chunk):
+                    prompt.meter.add(size)
+                if text and prompt.tokens:
                     prompt.tokens.add(text)
-                if on_text:
+                if text and on_text:
                     await on_text(text)
     return assembly.reply()
 
 
-async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytearray]]:
+async def _lines(response: aiohttp.ClientResponse, meter: Meter) -> AsyncIterator[list[bytearray]]:
     """As many as have come. aiohttp's own reader gives one at a time, and refuses a long one."""
     unfinished = bytearray()
     while chunk := await _next_chunk(response):
@@ -166,4 +188,5 @@ async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytearr
         if b"\n" in chunk:
             *lines, unfinished = unfinished.split(b"\n")
             yield lines
+        _bound(unfinished, meter)
     yield [unfinished]

@@ -12,11 +12,11 @@ from langchain_core.runnables.config import merge_configs
 
 from handrail.core.data import plain, to_json
 from handrail.core.text import shorten
-from handrail.core.threads import in_thread
-from handrail.nodes.models.interface import ModelError, Prompt, Reply
+from handrail.core.threads import Caller, in_thread
+from handrail.nodes.models.interface import ModelError, Overrun, Prompt, Reply
 from handrail.nodes.models.messages import to_langchain
 from handrail.nodes.models.reasoning import for_provider, mark
-from handrail.nodes.models.wire import Assembly, read_reply
+from handrail.nodes.models.wire import Assembly, read_reply, size_of_chunk
 
 log = logging.getLogger("handrail")
 _ALREADY_READ = ("tool_calls", "function_call", "refusal")
@@ -25,10 +25,10 @@ _ALREADY_READ = ("tool_calls", "function_call", "refusal")
 class _Pieces(BaseCallbackHandler):
     """Keeps streamed arguments as they were sent. LangChain completes those that were cut off."""
 
-    run_inline = True
+    run_inline = raise_error = True
 
     def __init__(self, prompt: Prompt) -> None:
-        self._loop = asyncio.get_running_loop()
+        self._loop, self._meter = asyncio.get_running_loop(), prompt.meter
         self.assembly, self._tokens, self.has_text = Assembly(), prompt.tokens, False
 
     def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
@@ -36,11 +36,20 @@ class _Pieces(BaseCallbackHandler):
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
         message = getattr(chunk, "message", None)
+        if message and (size := _size_of(message)):
+            self._meter.add(size)
         for piece in getattr(message, "tool_call_chunks", ()):
             self.assembly.add_call({**piece, "function": {"name": piece["name"], "arguments": piece["args"]}})
         if self._tokens and message and message.text:
             self.has_text = True
             self._loop.call_soon_threadsafe(self._tokens.add, str(message.text))
+
+
+def _size_of(piece: Any) -> int:
+    delta = {"content": piece.content, "calls": getattr(piece, "tool_call_chunks", None)}
+    return size_of_chunk(
+        {"choices": [{"delta": delta | {"more": piece.additional_kwargs.get("reasoning_content")}}]}
+    )
 
 
 class GivenModel:
@@ -60,6 +69,8 @@ class GivenModel:
                 )
         except TimeoutError:
             raise ModelError(f"did not answer within {self._timeout:g}s") from None
+        except Overrun:
+            raise
         except Exception as error:
             log.debug("the model raised an exception", exc_info=True)
             raise ModelError(f"raised {type(error).__name__}: {shorten(str(error), 500)}") from error
@@ -72,7 +83,7 @@ class GivenModel:
         self._loop = self._loop or asyncio.get_running_loop()
         if self._loop is not asyncio.get_running_loop():
             with suppress(NotImplementedError):
-                return await in_thread(partial(chat.invoke, *arguments))
+                return await in_thread(Caller("", self.provider), partial(chat.invoke, *arguments))
         return await chat.ainvoke(*arguments)
 
     def _with_tools(self, prompt: Prompt) -> Any:

@@ -1,11 +1,13 @@
 """What an agent needs of a model. Messages and tools are in OpenAI's chat format."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from langchain_core.runnables import RunnableConfig
 
 CUT_OFF = "length"
+TYPICAL_BYTES_PER_TOKEN = 4
 
 
 def has_callbacks(config: RunnableConfig) -> bool:
@@ -21,6 +23,34 @@ class Tokens(Protocol):
         """What has come so far was from an attempt that failed."""
 
 
+class Overrun(Exception):
+    """A reply went on past what the run may spend, and was cut."""
+
+
+@dataclass
+class Meter:
+    """Counts a reply as it arrives, by estimate, since a provider reports usage only at the end."""
+
+    room: float = math.inf
+    tokens: float = 0
+    """Over all attempts, as each is paid for."""
+    _before_attempt: float = 0
+
+    def add(self, size: int) -> None:
+        """One piece of a stream, of that many bytes. It is at least one token."""
+        self.tokens += max(1, size / TYPICAL_BYTES_PER_TOKEN)
+        if self.tokens > self.room:
+            raise Overrun
+
+    def start_attempt(self) -> None:
+        self._before_attempt = self.tokens
+
+    @property
+    def wasted(self) -> int:
+        """By the attempts before the last."""
+        return int(self._before_attempt)
+
+
 @dataclass(frozen=True)
 class Prompt:
     messages: list[dict[str, Any]]
@@ -30,6 +60,7 @@ class Prompt:
     path: str
     """Of the sub-flow or item that the agent is in."""
     tokens: Tokens | None = None
+    meter: Meter = field(default_factory=Meter)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from handrail.nodes.plan import ModelPlan
 
 DEFAULT_MODEL = "default"
 OPENAI_URL = "https://api.openai.com/v1"
+_NO_KEY = {"Authorization": "Bearer none"}
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class Address:
     base_url: str
     api_key: str | None = field(repr=False)
     headers: dict[str, str] = field(repr=False)
+
+    @property
+    def has_secret(self) -> bool:
+        return bool(self.api_key or urlsplit(self.base_url).query or self.headers != _NO_KEY)
 
 
 def address_of(plan: ModelPlan) -> Address:
@@ -41,7 +46,9 @@ def address_of(plan: ModelPlan) -> Address:
         raise ConfigError(f"the {source} must begin with http:// or https://, and hold no user or password")
     if api_key and not (api_key.isascii() and api_key.isprintable()):
         raise ConfigError(f"the key of the model '{plan.name}' holds characters that no key has")
-    headers = {"Authorization": f"Bearer {api_key or 'none'}"} | ({} if plan.base_url else _openai_headers())
+    headers = ({"Authorization": f"Bearer {api_key}"} if api_key else _NO_KEY) | (
+        {} if plan.base_url else _openai_headers()
+    )
     return Address(model_id, base_url.strip(), api_key or None, headers)
 
 

@@ -78,6 +78,21 @@ def text_of(content: Any) -> str:
     return str(content or "")
 
 
+def size_of_chunk(chunk: Any) -> int:
+    """The bytes of all the text that it adds to a reply: its answer, its reasoning and its calls."""
+    choices = chunk.get("choices") if isinstance(chunk, dict) else None
+    first = choices[0] if isinstance(choices, list) and choices else None
+    return _size(first.get("delta")) if isinstance(first, dict) else 0
+
+
+def _size(part: Any) -> int:
+    if isinstance(part, dict):
+        return sum(_size(value) for name, value in part.items() if name not in ("role", "type", "id"))
+    if isinstance(part, list):
+        return sum(1 + _size(item) for item in part)
+    return len(part.encode(errors="replace")) if isinstance(part, str) else 0
+
+
 def _is_another_call(call: dict[str, Any], piece: dict[str, Any]) -> bool:
     """Some providers give every call the index 0, or one id; others repeat the name in every piece."""
     function = piece.get("function") or {}

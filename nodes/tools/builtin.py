@@ -58,7 +58,7 @@ def memory_tool(needs_person: Condition | bool, ttl: float | None) -> Tool:
         return "It will be remembered."
 
     description = "Propose a lasting fact about this user, to be remembered in later conversations."
-    rules = Rules(Risk.WRITE_REVERSIBLE, allow=_IsKnownUser(), approval=needs_person, idempotent=True)
+    rules = Rules(Risk.WRITE_REVERSIBLE, allow=(_IsKnownUser(),), approval=needs_person, idempotent=True)
     return Tool(
         PROPOSE_MEMORY, ASK_HUMAN.source, description, _ProposalShape(_PROPOSAL), rules, built_in=keep
     )

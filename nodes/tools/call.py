@@ -1,21 +1,28 @@
 """One tool call on its way through the gate."""
 
-import asyncio
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, Literal
 
-from handrail.checkpointers import requests
-from handrail.checkpointers.ledger import Precedents, Write
+from handrail.checkpointers import audit, requests
+from handrail.checkpointers.audit import AuditEvent
+from handrail.checkpointers.business_keys import Rule
+from handrail.checkpointers.ledger import Write
+from handrail.checkpointers.precedents import Precedents, Rerun
 from handrail.checkpointers.requests import RequestRecord
 from handrail.core.data import digest, plain
 from handrail.core.events import EventKind
 from handrail.core.identity import ToolContext
+from handrail.core.narrowing import masked
 from handrail.core.runs import Request, RequestKind
+from handrail.core.threads import Caller, Thread
+from handrail.nodes import deployed
 from handrail.nodes.context import ActiveRun
 from handrail.nodes.plan import Plan
+from handrail.nodes.scope import UNKNOWN, descend
 from handrail.nodes.scopes import RuleScope, VisitScope
 from handrail.nodes.shapes import Checked, Mismatch
 from handrail.nodes.tools.tool import Rules, Tool, failed
@@ -61,6 +68,10 @@ class Call:
     proposed: Any
     """The arguments as they were given, or a Mismatch if they could not even be read."""
     undoes: str | None = None
+    hidden: Sequence[str] = ()
+    """The arguments that were filled from what another tool's `fields` hides."""
+    rerun: Rerun | None = None
+    """Set if it is in a turn that the model is repeating."""
     # The gate's stages fill in the rest.
     checked: Checked | None = None
     problem: str = ""
@@ -69,9 +80,10 @@ class Call:
     is_decided: bool = False
     is_repeat: bool = False
     has_intent: bool = False
+    is_audited: bool = False
     sent_at: float | None = None
-    under_way: "asyncio.Future[dict[str, Any]] | None" = None
-    """Its write, while the gate waits for it."""
+    thread: Thread | None = None
+    """Reserved for its next attempt."""
 
     def __post_init__(self) -> None:
         # What was proposed is part of the slot, so that a fork which proposes something else in the same
@@ -83,6 +95,7 @@ class Call:
 
     def validate(self, arguments: Any) -> None:
         self.checked = self.digest = None
+        self.given = arguments
         try:
             if isinstance(arguments, Mismatch):
                 raise arguments
@@ -96,8 +109,10 @@ class Call:
 
     def pin(self, args: dict[str, Any], expected: str | None) -> bool:
         """Go back to arguments that were approved or begun, should defaults have come out differently."""
-        if self.digest != expected:
-            self.validate(args)
+        # What was given comes first, since validating a value again may change it again.
+        for arguments in [args | self.given, args] if isinstance(self.given, dict) else [args]:
+            if self.digest != expected:
+                self.validate(arguments)
         return self.digest == expected
 
     @property
@@ -114,14 +129,20 @@ class Call:
         return args
 
     @property
-    def once_keys(self) -> dict[str, tuple[str, ...]]:
-        """Each business key of the call, with the arguments that form it."""
-        tenant = self.run.record.identity.tenant
-        return {
-            once_key(tenant, self.tool.name, rules, self.args): rules.once_per
-            for rules, _ in self.rules_in_force
-            if rules.once_per and self.checked
-        }
+    def visible_args(self) -> dict[str, Any]:
+        return masked(self.args, self.hidden)
+
+    @property
+    def caller(self) -> Caller:
+        return Caller(self.run.record.identity.tenant, self.tool.name)
+
+    @property
+    def once_per(self) -> list[Rule]:
+        return [tuple(sorted(set(rules.once_per))) for rules, _ in self.rules_in_force if rules.once_per]
+
+    @property
+    def approvers(self) -> tuple[str, ...]:
+        return tuple(sorted({name for rules, _ in self.rules_in_force for name in rules.approver}))
 
     @property
     def omitted(self) -> list[str]:
@@ -131,8 +152,8 @@ class Call:
     def rules_in_force(self) -> list[tuple[Rules, VisitScope]]:
         return list(rules_in_force(self.scope, self.plan, self.tool))
 
-    def emit(self, kind: EventKind, **data: Any) -> None:
-        self.scope.frame.emit(kind, self.scope.visit, call=self.slot, tool=self.tool.name, **data)
+    def emit(self, kind: EventKind, visible: dict[str, Any], /, **data: Any) -> None:
+        self.scope.frame.emit(kind, self.scope.visit, visible, call=self.slot, tool=self.tool.name, **data)
 
     def rule_scope(self, home: VisitScope) -> RuleScope:
         return RuleScope(home, self.scope, self.args, self.omitted)
@@ -152,25 +173,43 @@ class Call:
         )
 
     def intent(self) -> Write:
+        rules, args = self.tool.rules, self.args
+        changed = {name: value for name, value in self.given.items() if args.get(name, value) != value}
         return Write(
-            self.run.record.key, self.slot, self.tool.name, str(self.digest), sorted(self.once_keys), self.args,
-            self.tool.full_name, self.plan.file, self.node, self.scope.frame.item_path, self.undoes,
-            composite=self.tool.flow is not None, idempotent=self.tool.rules.idempotent,
+            self.run.record.key, self.slot, self.tool.name, str(self.digest), args, self.tool.full_name,
+            self.plan.file, self.node, self.scope.frame.item_path, self.undoes, self.tool.flow is not None,
+            rules.idempotent, self.approvers, rules.fields, self.hidden, changed or None,
         )  # fmt: skip
 
-    def request(self, kind: RequestKind, reason: str, about: Write | None = None) -> RequestRecord:
-        write, all_rules = about or self.intent(), [rules for rules, _ in self.rules_in_force]
-        approvers = tuple(sorted({rules.approver for rules in all_rules if rules.approver}))
-        patience = min(
-            (rules.approval_timeout for rules in all_rules if rules.approval_timeout), default=None
-        )
-        expires_at = datetime.now(UTC).timestamp() + patience if patience and kind == "approval" else None
+    def request(self, kind: RequestKind, reason: str) -> RequestRecord:
+        timeouts = (rules.approval_timeout for rules, _ in self.rules_in_force if rules.approval_timeout)
+        timeout = min(timeouts, default=None) if kind == "approval" else None
         request = Request(
-            requests.new_id(), kind, write.node, reason, write.tool, write.args, approvers, expires_at
+            requests.new_id(), kind, self.node, reason, self.tool.name, self.args, self.approvers,
+            timeout and time.time() + timeout, {"args": self.visible_args} if self.hidden else {},
+        )  # fmt: skip
+        return RequestRecord(
+            request, self.run.record.key, self.slot + requests.ASKED_AGAIN * len(self.past.approvals), self.digest,
+            self.tool.name, (self.plan.file, self.tool.full_name), self.given if kind == "approval" else None,
+            similar=[each.key.folded for each in self.past.similar],
+        )  # fmt: skip
+
+    def audit_event(
+        self, verdict: Verdict, args: dict[str, Any] | None, result: dict[str, Any]
+    ) -> AuditEvent:
+        payload = {"args": args, **{key: result[key] for key in ("success", "data", "error")}}
+        named = ((path, descend(payload, tuple(path.split(".")))) for path in self.tool.rules.audit)
+        return audit.event(
+            self.run.record.key,
+            "refusal" if verdict in ("bad_arguments", "refused", "rejected") else "tool",
+            self.node,
+            self.tool.full_name,
+            verdict,
+            step=self.scope.frame.step,
+            seconds=None if self.sent_at is None else time.monotonic() - self.sent_at,
+            payload=payload,
+            kept={path: value for path, value in named if value is not UNKNOWN},
         )
-        slot, origin = about.attempt_slot if about else self.slot, (write.flow, write.version)
-        proposed = self.proposed if kind == "approval" else None
-        return RequestRecord(request, write.run_key, slot, write.digest, write.tool, origin, proposed)
 
     def outcome(self, result: dict[str, Any], mistake: bool = False, transient: bool = False) -> Outcome:
         verdict: Verdict = "repeat" if self.is_repeat else "ok" if result["success"] else "failed"
@@ -182,25 +221,19 @@ class Call:
         return replace(self.outcome(failed(str(refusal)), mistake=not refusal.by_person), verdict=verdict)
 
 
-def once_key(tenant: str, tool: str, rules: Rules, args: dict[str, Any]) -> str:
-    return digest(tenant, tool, {name: args.get(name) for name in rules.once_per})
-
-
 def rules_in_force(scope: VisitScope, plan: Plan, tool: Tool) -> Iterator[tuple[Rules, VisitScope]]:
     """The tool's own rules, those of the flows around the call, and both as they are deployed now."""
     run = scope.frame.run
     yield tool.rules, scope
-    homes = [(plan, scope)]
-    outer = scope.outer
+    homes, outer = {plan.file: scope}, scope.outer
     while outer:
-        if all(outer.frame.plan.file != known.file for known, _ in homes):
-            homes.append((outer.frame.plan, outer))
+        caller = outer.frame.plan
+        if caller.file not in homes:
+            homes[caller.file] = outer
+            if tool.name in caller.guarded and (rules := deployed.rules_in(caller, tool.full_name)):
+                yield rules, outer
         outer = outer.outer
-    for started_with, home in homes:
-        versions = [] if started_with is plan else [started_with]
-        if run.plan is not run.services.deployed:
-            versions += [now for now in run.services.deployed.family() if now.file == started_with.file][:1]
-        for version in versions:
-            entry = version.registry.declared(tool.full_name) or version.registry.declared(tool.name)
-            if entry and (version.file == plan.file or tool.name in version.guarded):
-                yield entry.rules, home
+    if run.plan is not (root := run.services.deployed):
+        found = deployed.tool_binding(root, plan.file, scope.frame.path, tool.full_name)
+        for now, rules in deployed.tool_rules(found, tool.full_name):
+            yield rules, homes.get(now.file, scope)

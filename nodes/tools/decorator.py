@@ -45,5 +45,12 @@ def declarations(target: object) -> list[Declaration]:
         return []
 
 
+def is_langchain_tool(target: object) -> bool:
+    """Told by its class's name, so that checking a flow need not import LangChain."""
+    return any(
+        base.__name__ == "BaseTool" and "langchain" in base.__module__ for base in type(target).__mro__
+    )
+
+
 def default_name(target: Any) -> str:
     return str(getattr(target, "name", None) or getattr(target, "__name__", type(target).__name__))

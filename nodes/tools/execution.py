@@ -3,15 +3,18 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from handrail.checkpointers import ledger, requests
 from handrail.checkpointers.ledger import Write
+from handrail.checkpointers.precedents import Rerun
 from handrail.checkpointers.requests import RequestRecord
+from handrail.core.errors import HandrailError
 from handrail.core.retrying import with_retries
 from handrail.core.runs import Status
-from handrail.nodes.children import run_child
+from handrail.nodes.children import run_child, visible_input
 from handrail.nodes.signals import Failure, Pause
 from handrail.nodes.tools import approval, attempts
 from handrail.nodes.tools.builtin import ASK_HUMAN
@@ -29,29 +32,61 @@ async def run(call: Call) -> Outcome | None:
     if tool is ASK_HUMAN:
         return await _ask(call)
     call.sent_at = time.monotonic()
-    call.emit("tool_started", args=call.args)
+    call.emit("tool_started", {"args": call.visible_args} if call.hidden else {}, args=call.args)
     try:
         if not tool.rules.writes:
             return await _read(call)
-        await _reach(call)
+        await _prepare(call)
     except (Unavailable, Crashed) as error:
         return call.outcome(failed(f"{tool.name} failed: {error}."), mistake=True, transient=True)
     write = call.intent()
     call.scope.frame.become(Status.TOOL_RUNNING)
-    if not await call.run.lease.write(ledger.begin, write):
+    if not await _begin(call, write):
         return None
-    call.has_intent = True
+    call.has_intent = call.is_audited = True
     try:
         return call.outcome(await _send(call, write))
     except Crashed as error:
         return call.outcome(await _settle(call, write, str(error), tool.rules.retries))
 
 
+async def _begin(call: Call, write: Write) -> bool:
+    """Commit the intent. If the run is stopped meanwhile, it is taken back, since nothing was sent."""
+    run, accepted = call.run, [each.key.folded for each in call.past.similar]
+
+    async def commit() -> bool:
+        run.record.usage.tool_calls += (
+            1  # with the intent, since the result may come when the run has no owner
+        )
+        has_begun = False
+        try:
+            tenant = run.record.identity.tenant
+            has_begun = await run.lease.write(ledger.begin, write, tenant, call.once_per, accepted)
+        finally:
+            run.record.usage.tool_calls -= not has_begun
+        return has_begun
+
+    async def take_back() -> None:
+        with suppress(HandrailError):
+            if await committing:
+                run.record.usage.tool_calls -= 1
+                await run.services.database.write(ledger.withdraw, write)
+
+    committing = asyncio.ensure_future(commit())
+    try:
+        return await asyncio.shield(committing)
+    except asyncio.CancelledError:
+        run.writing[asyncio.ensure_future(take_back())] = (
+            asyncio.get_running_loop().time() + STRAGGLER_SECONDS
+        )
+        raise
+
+
 async def take_up(call: Call, write: Write) -> Outcome:
     """This very call is in the ledger: give its result, or find out what became of it."""
     call.pin(write.args, write.digest)
     approval.note_edit(call)
-    call.is_repeat = write.state == "repeat"
+    call.is_repeat, call.is_audited = write.state == "repeat", True
     return replace(call.outcome(await _result_of(call, write)), args=write.args)
 
 
@@ -60,10 +95,19 @@ async def repeat(call: Call, twin: Write) -> Outcome | None:
         await _result_of(call, twin)
         return None
     # Recorded, so that a replay after later writes still takes this call for a repeat.
-    entry = replace(call.intent(), state="repeat", once_keys=[], result=twin.result)
-    await call.run.lease.write(ledger.begin, entry)
+    entry = replace(call.intent(), state="repeat", repeats=twin.slot, result=twin.result)
     call.is_repeat = True
-    return call.outcome(twin.result)
+    put_on_record(call, outcome := call.outcome(twin.result))
+    await call.run.lease.write(ledger.record, entry)
+    return outcome
+
+
+def put_on_record(call: Call, outcome: Outcome) -> None:
+    """For a call that was not sent as a write. A write's event is committed with its result."""
+    if not call.is_audited:
+        call.is_audited = True
+        call.run.record.usage.tool_calls += 1
+        call.run.lease.add(call.audit_event(outcome.verdict, outcome.args, outcome.result))
 
 
 async def _result_of(call: Call, write: Write) -> dict[str, Any]:
@@ -99,9 +143,8 @@ async def _read(call: Call) -> Outcome:
     return call.outcome(result)
 
 
-async def _reach(call: Call) -> None:
-    if reach := call.tool.reach:
-        await _with_retries(call, lambda: reach(call.run.record.identity))
+async def _prepare(call: Call) -> None:
+    await _with_retries(call, lambda: attempts.prepare(call))
 
 
 async def _with_retries(call: Call, work: Callable[[], Awaitable[T]]) -> T:
@@ -113,18 +156,26 @@ async def _with_retries(call: Call, work: Callable[[], Awaitable[T]]) -> T:
 async def _send(call: Call, write: Write) -> dict[str, Any]:
     if not call.tool.flow:
         return await attempts.write(call, write)
-    result = await _run_flow(call, write.inner_path)
-    await call.run.lease.write(ledger.finish, write, result)
+    failed_calls = await call.run.services.database.read(ledger.failed_before, write)
+    again = Rerun(write.inner_path, tuple(each.inner_path for each in failed_calls))
+    result = await _run_flow(call, write.inner_path, *[again] * bool(failed_calls))
+    await attempts.record_result(call, write, result)
     return result
 
 
-async def _run_flow(call: Call, path: str) -> dict[str, Any]:
-    flow = call.tool.flow
+async def _run_flow(call: Call, path: str, *reruns: Rerun) -> dict[str, Any]:
+    flow, frame = call.tool.flow, call.scope.frame
     assert flow
     try:
-        given = call.args if flow.input else call.args["input"]
-        ending = await run_child(call.scope.frame, call.scope.visit, flow, path, given)
-        return succeeded(ending.result) | {"shown": ending.shown}
+        given, visible = (
+            call.args if flow.input else call.args["input"],
+            visible_input(flow, call.args, call.hidden),
+        )
+        ending = await run_child(
+            frame, call.scope.visit, flow, path, given, visible=visible, reruns=(*reruns, *frame.reruns)
+        )
+        details = ending.details()
+        return succeeded(details.pop("result")) | details
     except Failure as failure:
         if failure.trigger != "tool_error":
             raise
@@ -159,15 +210,18 @@ async def _settle(call: Call, write: Write, cause: str, retries: int) -> dict[st
 async def _person_says_retry(call: Call, write: Write, asked: RequestRecord | None, cause: str) -> bool:
     """False if the ledger has a result by now."""
     if asked is None:
-        new = call.request("outcome_unknown", f"{write.tool} may or may not have happened: {cause}", write)
-        asked = await call.run.lease.write(ledger.ask_outcome, write, new)
-        call.run.announce(new, asked)
+        new_id, write = (
+            requests.new_id(),
+            replace(write, approvers=sorted({*write.approvers, *call.approvers})),
+        )
+        asked = await call.run.lease.write(ledger.ask_outcome, write, cause, new_id)
+        call.run.announce(new_id, asked)
     if asked is None:
         return False
     if asked.decision is None:
         raise Pause(asked.id)
     if asked.decision == "done":
-        await call.run.lease.write(ledger.finish, write, succeeded(asked.value))
+        await attempts.record_result(call, write, succeeded(asked.value))
     elif asked.decision != "retry":
         now = await call.run.services.database.read(ledger.current, write)
         if asked.decision == "abort" or now.result is None:
@@ -178,10 +232,11 @@ async def _person_says_retry(call: Call, write: Write, asked: RequestRecord | No
 
 async def _send_again(call: Call, write: Write, in_doubt: bool) -> str:
     """Returns why the outcome is still unknown, if it is."""
+    call.validate(call.given)  # afresh, since the last attempt may have changed what it was given
     if not call.pin(write.args, write.digest):
         return "the tool no longer takes these arguments, so it was not tried again"
     try:
-        await _reach(call)
+        await _prepare(call)
         await attempts.write(call, write, in_doubt)
     except (Unavailable, Crashed) as error:
         return str(error)

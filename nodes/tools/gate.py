@@ -2,16 +2,19 @@
 
 from contextlib import AbstractAsyncContextManager, nullcontext
 
-from handrail.checkpointers import ledger
+from handrail.checkpointers import ledger, precedents
 from handrail.checkpointers.ledger import Write
 from handrail.core.data import to_json
+from handrail.core.narrowing import masked
 from handrail.core.risk import Risk
 from handrail.core.text import listing
 from handrail.nodes.signals import Pause
-from handrail.nodes.tools import approval, execution
+from handrail.nodes.tools import approval, attempts, execution
 from handrail.nodes.tools.call import Call, Outcome, Refusal
+from handrail.nodes.tools.tool import logical_name
 
 ONLY_ONCE = "runs only once for the same"
+_UNKNOWN = "needs a value that has not been looked up for these arguments, or that cannot be compared"
 
 
 async def call_tool(call: Call) -> Outcome:
@@ -23,6 +26,9 @@ async def call_tool(call: Call) -> Outcome:
                 outcome = await _stages(call)
             except Refusal as refusal:
                 outcome = call.refused(refusal)
+            finally:
+                attempts.release_thread(call)
+    execution.put_on_record(call, outcome)
     await approval.withdraw_if_open(call)
     return outcome
 
@@ -48,7 +54,7 @@ async def ask_ahead(call: Call) -> list[str]:
     """Open the approval that a call further down the turn will need, so a person sees them together."""
     try:
         await recall(call)
-        if not (call.past.own or earlier_twin(call)):
+        if not (call.past.own or call.past.approval or earlier_twin(call)):
             for check in (check_permission, check_arguments, check_allow, check_once_per):
                 check(call)
             await approval.require(call)
@@ -56,7 +62,7 @@ async def ask_ahead(call: Call) -> list[str]:
         return pause.request_ids
     except Refusal:
         pass  # it is judged for good when its turn comes
-    return []
+    return [record.id for record in call.past.approvals if record.decision is None]
 
 
 def _turn_among_equals(call: Call) -> AbstractAsyncContextManager[object]:
@@ -65,10 +71,21 @@ def _turn_among_equals(call: Call) -> AbstractAsyncContextManager[object]:
 
 
 async def recall(call: Call) -> None:
-    if any(rules.may_need_person for rules, _ in call.rules_in_force):
-        call.past = await call.run.services.database.read(
-            ledger.precedents, call.run.record, call.slot, call.tool.name, call.digest, list(call.once_keys)
-        )
+    if not any(rules.may_need_person for rules, _ in call.rules_in_force):
+        return
+    frame, services, tool = call.scope.frame, call.run.services, call.tool
+    reruns = [call.rerun, *frame.reruns] if call.rerun else frame.reruns
+    undo = tool.rules.undo and logical_name(tool.rules.undo)
+    query = precedents.Query(
+        call.slot, tool.name, call.digest, call.args, frame.item_path, call.once_per, reruns, undo
+    )
+    call.past = await services.database.read(precedents.find, call.run.record, query)
+    deployed = services.deployed
+    own_rules = {rule for name, rule in deployed.once_rules if name == tool.name}
+    if call.digest and not call.past.own and not own_rules <= call.past.declared_rules:
+        # A process with an older text of the flow has started since, and its writes took no keys.
+        await services.database.write(ledger.declare_keys, deployed.name, deployed.once_rules)
+        call.past = await services.database.read(precedents.find, call.run.record, query)
 
 
 def check_arguments(call: Call) -> None:
@@ -78,42 +95,39 @@ def check_arguments(call: Call) -> None:
 
 def check_permission(call: Call) -> None:
     for rules, _ in call.rules_in_force:
-        if not call.run.record.identity.holds(rules.permission):
-            raise Refusal(
-                f"This user lacks the permission '{rules.permission}', so {call.tool.name} cannot be used."
-            )
+        for permission in rules.permission:
+            if not call.run.record.identity.holds(permission):
+                raise Refusal(
+                    f"This user lacks the permission '{permission}', so {call.tool.name} cannot be used."
+                )
 
 
 def check_allow(call: Call) -> None:
     for rules, home in call.rules_in_force:
-        if rules.allow and not (verdict := rules.allow.test(call.rule_scope(home))):
-            why = (
-                "is not met"
-                if verdict is False
-                else "needs a value that has not been looked up for these arguments"
-            )
-            raise Refusal(f"{call.tool.name} was refused, because its rule `{rules.allow.text}` {why}.")
+        for condition in rules.allow:
+            if not (verdict := condition.test(call.rule_scope(home))):
+                why = "is not met" if verdict is False else _UNKNOWN
+                raise Refusal(f"{call.tool.name} was refused, because its rule `{condition.text}` {why}.")
 
 
 def check_once_per(call: Call) -> None:
-    if call.past.taken_key:
-        names = listing(call.once_keys[call.past.taken_key])
-        refusal = f"{call.tool.name} {ONLY_ONCE} {names}, and this one is already taken"
-        if holder := call.past.key_holder:
+    if call.past.taken and call.tool.rules.writes:
+        key, holder = call.past.taken
+        refusal = f"{call.tool.name} {ONLY_ONCE} {listing(key.rule)}, and this one is already taken"
+        if holder:
             outcome = "has no known outcome yet" if holder.result is None else "has already run"
-            refusal += f" by a call with {to_json(holder.args)}, which {outcome}"
+            refusal += f" by a call with {to_json(masked(holder.args, holder.hidden))}, which {outcome}"
         raise Refusal(f"{refusal}.")
 
 
 def earlier_twin(call: Call) -> Write | None:
     """The equal write of this run whose result stands for this call too."""
-    rules, equal = call.tool.rules, call.past.equal
-    if rules.repeatable or call.undoes or not equal:
+    rules, past = call.tool.rules, call.past
+    if rules.repeatable or call.undoes:
         return None
-    if rules.risk is Risk.WRITE_REVERSIBLE:
-        return equal[-1] if call.past.equal_is_latest else None
-    # Another item's equal call may be meant for something else. That is for a person to say.
-    here = call.scope.frame.item_path
-    return next(
-        (write for write in equal if write.item.startswith(here) or here.startswith(write.item)), None
-    )
+    is_reversible = rules.risk is Risk.WRITE_REVERSIBLE
+    if past.equal and (past.equal_is_latest or not is_reversible):
+        return past.equal
+    if is_reversible and past.overtaken_by and not (past.approval and past.approval.decision == "reject"):
+        return None
+    return past.counterpart

@@ -12,7 +12,7 @@ import anyio
 from langchain_mcp_adapters.sessions import create_session
 from mcp import ClientSession, McpError, types
 
-from handrail.core.data import RESULT_DECODER, from_json
+from handrail.core.data import RESULT_DECODER, from_json, to_json
 from handrail.core.environment import expand
 from handrail.core.errors import ToolError
 from handrail.core.identity import Identity, ToolContext
@@ -124,6 +124,10 @@ class Client:
     async def _call(
         self, remote: types.Tool, rules: Rules, args: dict[str, Any], context: ToolContext
     ) -> Any:
+        try:
+            to_json(args).encode()
+        except UnicodeError:  # the client would fail while sending it, which looks like a lost connection
+            raise ToolError("It was not run, because its arguments hold half of a character.") from None
         link = await self._link(context.tenant)
         meta = {"idempotency_key": context.idempotency_key}
         if self._server.identity:

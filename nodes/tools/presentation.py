@@ -6,20 +6,20 @@ from functools import partial
 from typing import Any
 
 from handrail.core.data import plain, to_json
-from handrail.core.threads import in_thread
+from handrail.core.narrowing import visible_data
+from handrail.core.threads import Caller, in_thread
 from handrail.nodes.tools.tool import Rules
 
 log = logging.getLogger("handrail")
 
 
-async def present(result: dict[str, Any], rules: Rules, note: str | None, narrowed: str | None) -> str | None:
-    """The text for the model, or None if that is simply the result as JSON.
-
-    `narrowed` is what the parts of a composite tool let a model see of its data.
-    """
-    shown = result
+async def present(recorded: dict[str, Any], rules: Rules, note: str | None, caller: Caller) -> str | None:
+    """The text for the model, or None if that is simply the result as JSON."""
+    shown = result = {key: recorded[key] for key in ("success", "data", "error")}
     if result["success"]:
-        data = narrowed or await _narrow(result["data"], rules)
+        # A composite tool's result also holds the text that its parts let a model see.
+        by_parts = None if rules.fields or rules.summarize else recorded.get("shown")
+        data = by_parts or await _summarize(visible_data(recorded, rules.fields), rules, caller)
         shown = result if data == result["data"] else result | {"data": data}
     if note:
         shown = {"note": note} | shown
@@ -32,27 +32,16 @@ async def present(result: dict[str, Any], rules: Rules, note: str | None, narrow
     return None if shown is result else text
 
 
-async def _narrow(data: Any, rules: Rules) -> Any:
-    if rules.fields:
-        data = _pick(data, [field.split(".") for field in rules.fields])
+async def _summarize(data: Any, rules: Rules, caller: Caller) -> Any:
     if rules.summarize:
         try:
-            summary = await in_thread(partial(rules.summarize, plain(data)))
+            summary = await in_thread(caller, partial(rules.summarize, plain(data)))
             return plain(await summary if inspect.isawaitable(summary) else summary)
         except Exception:
             # The call itself succeeded, and the summariser may be there to keep fields from the model.
             log.exception("a summariser failed")
             return "[The call succeeded, but its result could not be summarised.]"
     return [_without_binary(part) for part in data] if isinstance(data, list) else _without_binary(data)
-
-
-def _pick(data: Any, paths: list[list[str]]) -> Any:
-    if isinstance(data, list):
-        return [_pick(item, paths) for item in data]
-    if not isinstance(data, dict) or [] in paths:
-        return data
-    wanted = {name: [path[1:] for path in paths if path[0] == name] for name in data}
-    return {name: _pick(data[name], rest) for name, rest in wanted.items() if rest}
 
 
 def _without_binary(part: Any) -> Any:

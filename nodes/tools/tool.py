@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from handrail.core.identity import Identity, ToolContext
 from handrail.core.risk import Risk
+from handrail.nodes.schemas import Schema
 from handrail.nodes.scope import Condition
-from handrail.nodes.shapes import Schema, Shape
+from handrail.nodes.shapes import Shape
 
 if TYPE_CHECKING:
     from handrail.nodes.plan import Plan
@@ -18,10 +19,10 @@ if TYPE_CHECKING:
 class Rules:
     risk: Risk | None
     """None stands for `from_server`, until the server has been asked."""
-    permission: str | None = None
-    allow: Condition | None = None
+    permission: tuple[str, ...] = ()
+    allow: tuple[Condition, ...] = ()
     approval: Condition | bool | None = None
-    approver: str | None = None
+    approver: tuple[str, ...] = ()
     approval_timeout: float | None = None
     once_per: tuple[str, ...] = ()
     idempotent: bool = False
@@ -61,14 +62,14 @@ class Tool:
     description: str
     arguments: Shape
     rules: Rules
-    run: Callable[[dict[str, Any], ToolContext], Awaitable[Any]] | None = None
-    """Absent for composite and built-in tools, which the gate carries out itself."""
+    run: Callable[[dict[str, Any], ToolContext], Any] | None = None
+    """Returns the data, or an awaitable of it. Composite and built-in tools have none."""
     flow: "Plan | None" = None
     built_in: "Callable[[Call], Awaitable[Any]] | None" = None
     """In place of `run`, for a tool that needs the run itself."""
     returns: Schema | None = None
     blocking: bool = False
-    """It runs in a thread, which nothing can stop."""
+    """`run` is called in a thread, which nothing can stop."""
     reach: Callable[[Identity], Awaitable[None]] | None = None
     """Makes sure of the connection before an intent is recorded. Raises Unavailable."""
 

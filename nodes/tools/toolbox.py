@@ -13,8 +13,8 @@ from handrail.nodes.answers import MAX_WIRE_NAME, legal_name
 from handrail.nodes.context import Frame
 from handrail.nodes.journal import Visit
 from handrail.nodes.plan import Agent, Group
+from handrail.nodes.schemas import Schema
 from handrail.nodes.scopes import VisitScope
-from handrail.nodes.shapes import Schema
 from handrail.nodes.tools.call import rules_in_force
 from handrail.nodes.tools.tool import Tool
 
@@ -64,7 +64,7 @@ async def toolbox_for(agent: Agent, frame: Frame, visit: Visit) -> Toolbox:
         permitted = tuple(
             tool
             for tool in tools
-            if all(holds(rules.permission) for rules, _ in rules_in_force(scope, plan, tool))
+            if all(holds(*rules.permission) for rules, _ in rules_in_force(scope, plan, tool))
         )
         frame.toolboxes[agent.name] = _build(agent, tools, permitted, plan.groups)
     return frame.toolboxes[agent.name]

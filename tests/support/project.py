@@ -15,7 +15,7 @@ import psycopg
 import pytest
 
 import handrail
-from handrail.checkpointers.saver import PLAIN, from_plain
+from handrail.checkpointers.encoding import PLAIN, from_plain
 from handrail.evaluation.script import Part, Script
 from handrail.evaluation.server import ScriptedServer
 
@@ -122,7 +122,17 @@ class Project(ExitStack):
 
     def stored(self):
         """Every value in the database, with checkpoints unpacked."""
-        tables = ("flows", "runs", "threads", "ledger", "business_keys", "requests", "audit", "memory")
+        tables = (
+            "flows",
+            "runs",
+            "run_data",
+            "threads",
+            "ledger",
+            "business_keys",
+            "requests",
+            "audit",
+            "memory",
+        )
         rows = [row for table in tables for row in self.query(f"SELECT * FROM {table}")]
         for table in ("checkpoints", "checkpoint_writes"):
             rows += [

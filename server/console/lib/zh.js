@@ -118,6 +118,7 @@ export const chinese = {
   "Your answer": "你的回答",
   "Its result": "执行结果",
   Comment: "意见",
+  "Who decides": "决定人",
   Reason: "原因",
   "Waiting for someone else.": "等待其他人处理。",
   "Waiting for someone with {needs}.": "等待拥有 {needs} 权限的人处理。",

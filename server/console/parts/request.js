@@ -139,6 +139,8 @@ export function requestCard(id, onDecided) {
     problem.node,
   );
   let known;
+  // The operator's token names nobody, and some flows want to be told who decides.
+  const name = valueField(t("Who decides"), TEXT, false);
 
   function draw(request) {
     if (known?.decision && !request.decision) return; // an answer that was overtaken
@@ -147,12 +149,12 @@ export function requestCard(id, onDecided) {
     node.classList.toggle("open", !request.decision);
     redraw(summary, Boolean(request.decision), () => requestSummary(request));
     redraw(footer, request.decision ? [request.decision, request.decided_by] : request.allowed, () =>
-      request.decision ? verdict(known) : controls(request, decide),
+      request.decision ? verdict(known) : [request.needs_name && name.node, controls(request, decide)],
     );
   }
   const decide = (decision, readValue) =>
     problem.attempt(node, async () => {
-      const given = { decision, value: readValue?.() };
+      const given = { decision, value: readValue?.(), by: known.needs_name ? name.read() : undefined };
       await post(path`api/requests/${id}/decision`, given);
       draw({ ...known, ...given });
       announce("requests");
