@@ -53,6 +53,12 @@ def wake(tx: Transaction, key: str, in_seconds: float = 0) -> bool:
     return bool(tx.execute(update, [now + in_seconds, key, now]).rowcount)
 
 
+def check_on(tx: Transaction, key: str, in_seconds: float) -> None:
+    """Have a worker look at a run that its own caller advances, in case that caller dies during a write."""
+    at = time.time() + in_seconds
+    tx.execute("UPDATE runs SET due_at = ? WHERE key = ? AND COALESCE(due_at, 0) < ?", [at, key, at])
+
+
 def queue(tx: Transaction, key: str) -> None:
     """Leave a run that has had its answer to whichever server or worker has room."""
     waiting = "key = ? AND direct = 0 AND status = 'waiting_human'"

@@ -148,6 +148,8 @@ def claim(tx: Transaction, key: str, force: bool = False, is_asked: bool = True)
     """
     run, now = runs.get(tx, runs.lock(tx, key)), time.time()
     has_failed = run.status == Status.FAILED_RETRYABLE
+    if run.direct and run.status not in FINAL and not is_asked:  # no other process can carry it on
+        lifecycle.ask_about_doubts(tx, key, "no result came within its timeout")
     if run.status in FINAL or run.direct or (has_failed and not is_asked):
         tx.execute("UPDATE runs SET due_at = NULL WHERE key = ?", [key])
         return None

@@ -156,6 +156,11 @@ def approvals_bearing_on(
     return list({record.id: record for record in found}.values())
 
 
+def count_on_thread(tx: Transaction, tenant: str, thread: str | None) -> int:
+    query = "SELECT COUNT(*) FROM requests JOIN runs ON key = run_key WHERE tenant = ? AND thread = ?"
+    return int(tx.execute(query, [tenant, thread]).fetchone()[0])
+
+
 def extensions(tx: Transaction, run_key: str, limit: str) -> int:
     """How often a person has let the run go past this limit."""
     query = """SELECT COUNT(*) FROM requests

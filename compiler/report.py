@@ -14,7 +14,7 @@ Code = Literal[
     "recursive-flow", "missing-price", "bad-condition", "bad-template", "unquoted-string",
     "unknown-name", "unknown-field", "similar-fields", "not-in-enum", "type-mismatch", "not-yet-produced",
     "bad-arguments", "unreachable", "hidden-route", "endless-cycle", "dead-join", "unread-review",
-    "server-unreachable",
+    "ignored-review", "server-unreachable",
 ]  # fmt: skip
 WARNINGS: frozenset[Code] = frozenset({"similar-fields", "unreachable", "endless-cycle", "unread-review"})
 MOST_DIAGNOSTICS = 200

@@ -42,7 +42,7 @@ class TooManyDigits(ValueError):
     pass
 
 
-def _number_or_text(written: str) -> float | str:
+def number_or_text(written: str) -> float | str:
     """Text if a float would round it. Some programs print every float in 17 digits, and mean that float."""
     number = float(written)
     if number and math.isfinite(number):
@@ -53,7 +53,7 @@ def _number_or_text(written: str) -> float | str:
 
 
 def _refuse_rounding(written: str) -> float:
-    if isinstance(number := _number_or_text(written), str):
+    if isinstance(number := number_or_text(written), str):
         raise TooManyDigits(
             f"{shorten(written, 60)} has more digits than a JSON number holds; "
             "round it, or for a field that takes text or a Decimal, put it in quotes"
@@ -63,7 +63,7 @@ def _refuse_rounding(written: str) -> float:
 
 _decoder = partial(json.JSONDecoder, parse_constant=_refuse_constant, object_pairs_hook=_refuse_repeats)
 JSON_DECODER = _decoder(parse_float=_refuse_rounding)
-RESULT_DECODER = _decoder(parse_float=_number_or_text)
+RESULT_DECODER = _decoder(parse_float=number_or_text)
 """For what cannot be sent back to be corrected."""
 
 

@@ -1,8 +1,11 @@
 """Waiting for people inside a graph: what an interrupt shows, and how a resume value is read."""
 
 import json
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from langgraph.config import get_config
+from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
 from handrail.checkpointers import requests
@@ -36,11 +39,38 @@ async def wait_for_an_answer(frame: Frame, request_ids: list[str]) -> None:
         shown = {"pending": [request.as_data() for request in pending], "error": problem}
         if run.takes_unnamed_answers and all(request.kind in ("approval", "review") for request in pending):
             shown |= _for_langchain_clients(pending, problem)
-        resume = interrupt(_storable(shown), response_schema=_answer_form(pending))
+        resume = _newest_answer(_storable(shown), _answer_form(pending))
         try:
-            await _decide(run, _read(resume, records, is_reviewable="action_requests" in shown))
+            answers = _read(resume, records, is_reviewable="action_requests" in shown)
+            if "request_id" not in resume and not await _was_shown(run, resume, records):
+                raise InputError(
+                    "this answer may be meant for an earlier request; send it with the checkpoint or under the "
+                    'id of the interrupt that you saw, or as {"request_id": ..., "decision": ...}'
+                )
+            await _decide(run, answers)
         except HandrailError as error:
             problem = str(error)
+
+
+def _newest_answer(shown: Any, form: dict[str, Any]) -> Any:
+    """LangGraph gives a node every answer that it has had, also those that were refused. Only the last counts."""
+    answer = interrupt(shown, response_schema=form)
+    with suppress(GraphInterrupt):
+        while True:
+            answer = interrupt(shown, response_schema=form)
+    return answer
+
+
+async def _was_shown(run: ActiveRun, resume: Any, records: list[RequestRecord]) -> bool:
+    """Whether an answer that names no request can only be from someone who saw these."""
+    config = get_config()
+    # LangGraph has no public way to tell this. Should the key go, such answers are refused.
+    if by_interrupt := config["configurable"].get("__pregel_resume_map"):
+        return any(answer is resume for answer in by_interrupt.values())
+    if config.get("metadata", {}).get("checkpoint_id"):  # as LangChain's clients send it
+        return True
+    tenant, thread = run.record.identity.tenant, run.record.thread
+    return await run.services.database.read(requests.count_on_thread, tenant, thread) == len(records)
 
 
 def _storable(shown: dict[str, Any]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from handrail.core.data import from_json, plain
+from handrail.core.data import from_json, number_or_text, plain
 from handrail.core.errors import ToolError
 from handrail.core.text import shorten
 from handrail.nodes.schemas import Problem, Schema, lets_in_other_names, resolve, unknown_names
@@ -39,6 +39,8 @@ class Checked(NamedTuple):
     """With defaults filled in. This is what rules, people and the ledger see."""
     native: Any
     """What the tool is given."""
+    intended: Any = None
+    """`plain` without the defaults that were made up for this call, such as ids and times, if there are any."""
 
 
 class Shape(Protocol):
@@ -80,6 +82,7 @@ class ModelShape:
         self._names = {name: field.alias or name for name, field in model.model_fields.items()}
         self.schema = model.model_json_schema(schema_generator=_LeanSchema)
         self.schema.pop("title", None)
+        self._generates = _has_factory(model.__pydantic_core_schema__)
         # pydantic's own switch is exact, also inside unions, but it overrides a model that allows extras.
         self._forbids = not (drop_unknown or lets_in_other_names(self.schema))
 
@@ -101,7 +104,8 @@ class ModelShape:
                 if name not in self._hidden
             }
             _refuse(_misread(value, native, ()))
-            return Checked(plain(native, exact=True), native)
+            data = plain(native, exact=True)
+            return Checked(data, native, _without_generated(checked, data) if self._generates else None)
         except ValidationError as error:
             # Only now, since pydantic itself reads "12.50" as a Decimal without passing through a float.
             if (decoded := _conform(value, self.schema, self.schema)) != value:
@@ -116,6 +120,27 @@ class ModelShape:
         except Exception as error:
             log.error("a validator of %s raised an exception", self._model.__name__, exc_info=error)
             raise Mismatch(f"a validator raised an unexpected {type(error).__name__}") from None
+
+
+def _has_factory(schema: Any) -> bool:
+    if isinstance(schema, dict):
+        return "default_factory" in schema or any(map(_has_factory, schema.values()))
+    return isinstance(schema, list) and any(map(_has_factory, schema))
+
+
+def _without_generated(read: Any, data: Any) -> Any:
+    """Or a call that is repeated would get a new id by default, and never be equal to the first."""
+    if isinstance(read, BaseModel) and isinstance(data, dict):
+        data = dict(data)
+        for name, field in type(read).model_fields.items():
+            if (key := field.alias or name) in data:
+                if field.default_factory and name not in read.model_fields_set and data[key]:
+                    del data[key]
+                else:
+                    data[key] = _without_generated(getattr(read, name), data[key])
+    elif isinstance(read, list | tuple) and isinstance(data, list):
+        data = list(map(_without_generated, read, data))
+    return data
 
 
 def _refuse(problems: Iterable[Problem]) -> None:
@@ -140,8 +165,20 @@ def _misread(given: Any, read: Any, path: tuple[object, ...]) -> Iterator[Proble
             yield from _misread(item, read_item, (*path, index))
     elif type(given) is bool and type(read) in (int, float, Decimal):
         yield path, "input should be a number, not true or false"
+    elif type(read) is float and type(given) in (int, str) and _is_rounded(given, read):
+        yield path, "the number has more digits than this field holds; round it"
     elif isinstance(read, Decimal) and abs(read.adjusted()) > MOST_DIGITS:
         yield path, "the number has too many digits"
+
+
+def _is_rounded(given: int | str, read: float) -> bool:
+    with suppress(ValueError, ArithmeticError):
+        return (
+            float(given) == read
+            and isinstance(number_or_text(str(given).strip()), str)
+            and Decimal(given) != read
+        )
+    return False
 
 
 class SchemaShape:

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Callable
+import sys
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
+from io import TextIOWrapper
 from typing import IO, Any, cast
 
 import anyio
@@ -22,7 +24,7 @@ from starlette.datastructures import Headers
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from handrail.core.data import digest, encodable, plain, to_json
+from handrail.core.data import RESULT_DECODER, TooManyDigits, digest, encodable, from_json, plain, to_json
 from handrail.core.errors import BusyError, HandrailError, InputError
 from handrail.core.identity import Identity
 from handrail.core.risk import Risk
@@ -148,9 +150,23 @@ def _result(text: str, is_error: bool) -> types.CallToolResult:
     )
 
 
+async def _without_rounding(lines: AsyncIterable[str]) -> AsyncIterator[str]:
+    """The library would read a long number as a float. As text it reaches a Decimal whole, or is refused."""
+    async for line in lines:
+        try:
+            from_json(line)
+        except TooManyDigits:
+            with suppress(ValueError):
+                line = json.dumps(from_json(line, RESULT_DECODER))
+        except ValueError:
+            pass  # the library answers that
+        yield line
+
+
 async def serve_stdio(flow: Flow, identity: Identity, output: IO[str]) -> None:
     server = _server(flow, identity)
-    async with flow, stdio_server(stdout=anyio.wrap_file(output)) as (incoming, outgoing):
+    lines = cast(Any, _without_rounding(anyio.wrap_file(TextIOWrapper(sys.stdin.buffer, "utf-8", "replace"))))
+    async with flow, stdio_server(lines, anyio.wrap_file(output)) as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 

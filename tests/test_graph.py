@@ -1,6 +1,7 @@
 """`flow.graph`, used as any LangGraph graph is."""
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 from support.project import call, say
@@ -32,6 +33,28 @@ def test_it_has_a_node_per_agent_and_tool_nodes_interrupt_nodes_and_labelled_edg
     assert "triage.approval" not in drawn.nodes
     edge = next(edge for edge in drawn.edges if (edge.source, edge.target) == ("triage", "cashier"))
     assert (edge.conditional, edge.data) == (True, 'triage.result.verdict == "refund"')
+
+
+@pytest.mark.parametrize("tied_to", ["checkpoint", "interrupt"])
+def test_langchains_form_of_answer_approves_only_what_its_sender_saw(project, tied_to):
+    graph = handrail.studio_graph(project.one_agent()).copy({"checkpointer": InMemorySaver()})
+    project.script("clerk", *(call("payment.refund", order_id=order, amount=899) for order in "ABC"), say())
+    approve, reject = ({"decisions": [{"type": kind}]} for kind in ("approve", "reject"))
+
+    def as_seen_now(answer):
+        seen = graph.get_state(CONFIG)
+        if tied_to == "checkpoint":
+            return Command(resume=answer), seen.config
+        return Command(resume={seen.interrupts[0].id: answer}), CONFIG
+
+    graph.invoke({"input": "go"}, CONFIG)
+    graph.invoke(Command(resume=approve), CONFIG)
+    again = graph.invoke(Command(resume=approve), CONFIG)
+    assert "earlier request" in again["__interrupt__"][0].value["error"] and len(project.paid()) == 1
+    graph.invoke(*as_seen_now(reject))
+    assert len(project.paid()) == 1
+    assert graph.invoke(*as_seen_now(approve))["output"] == "done"
+    assert [args["order_id"] for args in project.effects("payment.refund")] == ["A", "C"]
 
 
 def test_an_interrupt_is_answered_by_request_id_and_sending_it_again_approves_nothing_more(project):

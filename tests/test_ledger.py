@@ -2,11 +2,13 @@
 
 import time
 from datetime import datetime
+from uuid import uuid4
 
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 from support.project import call, say, together
 
+import handrail
 from handrail import tool
 
 pytestmark = pytest.mark.databases
@@ -114,3 +116,20 @@ def test_arguments_are_compared_and_shown_unmasked(project):
     project.script("clerk", together(*(call("pay", iban=iban, at=at) for iban, at in calls)), say())
     project.one_agent("pay", tools=[pay]).invoke("go")
     assert paid == ["DE1", "FR2"]
+
+
+@pytest.mark.parametrize("approval", [False, True])
+def test_a_repeated_call_is_equal_although_a_default_is_made_up_for_each(project, approval):
+    made = []
+
+    @handrail.tool(risk="write_irreversible", approval=approval)
+    def pay(amount: int, reference: str = Field(default_factory=lambda: uuid4().hex)):
+        made.append(reference)
+
+    project.script("clerk", call("pay", amount=5), call("pay", amount=5), say())
+    flow = project.one_agent("pay", tools=[pay])
+    run = flow.invoke("go")
+    for request in run.pending:
+        run = flow.decide(request.id, "approve")
+        assert made == [request.args["reference"]]
+    assert (run.status, len(made)) == ("completed", 1)

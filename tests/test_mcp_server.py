@@ -4,10 +4,11 @@ import os
 from contextlib import asynccontextmanager
 
 import httpx
-from mcp import ClientSession, StdioServerParameters, stdio_client
+import pytest
+from mcp import ClientSession, McpError, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from support.project import HANDRAIL, wait_until
-from support.serving import Server
+from support.serving import Server, serve
 
 
 @asynccontextmanager
@@ -115,3 +116,25 @@ async def test_over_http_each_session_is_one_run_of_its_tokens_user(project):
             project.query("SELECT tenant, user_id, status FROM runs") == [("acme", "ana", "completed")] * 2
         )
     )
+
+
+async def test_the_write_of_a_session_that_was_killed_reaches_the_inbox(project):
+    project.monkeypatch.setenv("HANDRAIL_LEASE_SECONDS", "1")
+    project.write(
+        "tools.py",
+        """
+        import os
+        from handrail import tool
+
+        @tool(risk="write_reversible", timeout="1s")
+        def pay():
+            os._exit(1)
+        """,
+    )
+    project.write("flow.yaml", "{flow: f, step: {name: s, tool: pay}}")
+    async with over_stdio() as session:
+        with pytest.raises(McpError):
+            await session.call_tool("pay", {})
+    client = serve(project).client()
+    (request,) = wait_until(lambda: client.get("/api/requests").json()["requests"], 20)
+    assert (request["kind"], request["tool"]) == ("outcome_unknown", "pay")

@@ -1,10 +1,11 @@
 """No amount is rounded on its way to a tool."""
 
 import json
+import subprocess
 from decimal import Decimal
 
 import pytest
-from support.project import say
+from support.project import HANDRAIL, say
 
 import handrail
 from handrail.core.data import RESULT_DECODER, TooManyDigits, from_json
@@ -69,6 +70,64 @@ def test_a_text_field_carries_it_to_a_step_and_past_an_approval(project, amount)
     (request,) = flow.invoke({"amount": amount}).pending
     assert str(request.args["amount"]) == amount
     assert flow.decide(request.id, "approve").output == amount
+
+
+@pytest.mark.parametrize("amount", [f'"{LONG}"', str(2**53 + 1)])
+def test_a_float_parameter_refuses_what_it_would_round(project, amount):
+    turns = (
+        {"calls": [{"payment.refund": f'{{"order_id": "A", "amount": {each}}}'}]}
+        for each in (amount, '"1.10"')
+    )
+    project.script("clerk", *turns, say())
+    assert project.one_agent().invoke("go").status == "completed"
+    assert project.paid() == [1.1] and "more digits" in project.told()[0]
+
+
+def test_an_mcp_servers_structured_result_keeps_every_digit(project):
+    project.write(
+        "rates.py",
+        f"""
+        from mcp.server.fastmcp import FastMCP
+        from mcp.types import CallToolResult, TextContent
+
+        server = FastMCP("rates", log_level="ERROR")
+
+        @server.tool()
+        def rate() -> CallToolResult:
+            text = TextContent(type="text", text='{{"rate": {LONG}}}')
+            return CallToolResult(content=[text], structuredContent={{"rate": {LONG}}})
+
+        server.run()
+        """,
+    )
+    flow = project.compile("""
+        flow: f
+        mcp: {name: rates, command: python, args: [rates.py]}
+        tool: {name: rate, mcp: rates/rate, risk: read_only}
+        step: {name: s, tool: rate}
+    """)
+    assert flow.invoke("go").output == {"rate": LONG}
+
+
+def test_a_call_over_stdio_is_not_rounded(project):
+    project.write("tools.py", TOOLS.replace("write_irreversible", "write_reversible"))
+    project.write("flow.yaml", "{flow: f, step: {name: s, tool: pay, args: {amount: 1}}}")
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
+    messages = [
+        {"id": 1, "method": "initialize", "params": hello},
+        {"method": "notifications/initialized"},
+        {"id": 2, "method": "tools/call", "params": {"name": "pay", "arguments": {"amount": "AMOUNT"}}},
+    ]
+    command = [*HANDRAIL, "mcp", "flow.yaml"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+        for message in messages:
+            print(
+                json.dumps(message | {"jsonrpc": "2.0"}).replace('"AMOUNT"', LONG),
+                file=server.stdin,
+                flush=True,
+            )
+        answers = [json.loads(server.stdout.readline()) for _ in range(2)]
+    assert answers[1]["result"]["structuredContent"]["data"] == LONG
 
 
 def test_a_text_field_does_not_fit_a_float(project):

@@ -1,6 +1,7 @@
 """Mistakes in the shape of the graph."""
 
 from collections import deque
+from collections.abc import Iterator
 from itertools import product
 from math import prod
 from typing import Any
@@ -172,7 +173,20 @@ def check_reviews(draft: Draft, topology: Topology) -> None:
         if isinstance(entry, ReviewEntry) and goes_on and name not in read:
             message = f"nothing reads the decision of '{name}', so the flow goes on after a rejection too"
             hint = f'give its route `condition: {name}.result.decision == "approve"`'
-            draft.report.add(entry.name, "unread-review", message, hint)
+            if write := next(_writes_after(draft, topology, name), None):
+                draft.report.add(entry.name, "ignored-review", f"{message}, and can call {write}", hint)
+            else:
+                draft.report.add(entry.name, "unread-review", message, hint)
+
+
+def _writes_after(draft: Draft, topology: Topology, review: str) -> Iterator[str]:
+    for name in sorted(reachable(topology.next[review], topology.next.__getitem__)):
+        tools = [
+            tool for pattern in draft.tools_of.get(name, ()) for tool in draft.registry.reachable(pattern)
+        ]
+        for plan in draft.flow_of[name].family() if name in draft.flow_of else ():
+            tools += [tool for node in plan.workers() for tool in plan.tools_of(node)]
+        yield from (tool.full_name for tool in tools if tool.rules.writes)
 
 
 def check_joins(draft: Draft, topology: Topology) -> None:

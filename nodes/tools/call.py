@@ -103,7 +103,9 @@ class Call:
                 raise Mismatch("they must be a JSON object")
             # A copy, so that a tool which changes its arguments changes nothing of ours.
             self.checked = self.tool.arguments.check(plain(arguments))
-            self.digest = digest(self.tool.name, self.checked.plain)
+            self.digest = digest(
+                self.tool.name, self.args if self.checked.intended is None else self.checked.intended
+            )
         except Mismatch as mismatch:
             self.problem = f"The arguments for {self.tool.name} are wrong ({mismatch}){CORRECT_IT}"
 
@@ -111,9 +113,14 @@ class Call:
         """Go back to arguments that were approved or begun, should defaults have come out differently."""
         # What was given comes first, since validating a value again may change it again.
         for arguments in [args | self.given, args] if isinstance(self.given, dict) else [args]:
-            if self.digest != expected:
+            if not self._has(args):
                 self.validate(arguments)
-        return self.digest == expected
+        if has_them := self._has(args):
+            self.digest = expected
+        return has_them
+
+    def _has(self, args: dict[str, Any]) -> bool:
+        return self.checked is not None and digest(self.args) == digest(args)
 
     @property
     def run(self) -> ActiveRun:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from handrail.checkpointers import ledger, requests
+from handrail.checkpointers import due, ledger, requests
 from handrail.checkpointers.ledger import Write
 from handrail.checkpointers.precedents import Rerun
 from handrail.checkpointers.requests import RequestRecord
@@ -61,6 +61,8 @@ async def _begin(call: Call, write: Write) -> bool:
         has_begun = False
         try:
             tenant = run.record.identity.tenant
+            if run.record.direct:
+                run.lease.with_next_write(due.check_on, write.run_key, call.tool.rules.timeout + 1)
             has_begun = await run.lease.write(ledger.begin, write, tenant, call.once_per, accepted)
         finally:
             run.record.usage.tool_calls -= not has_begun

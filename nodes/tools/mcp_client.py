@@ -1,6 +1,7 @@
 """MCP sessions that stay open and come back. The only module that knows the adapter and the protocol."""
 
 import asyncio
+import json
 import sys
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
@@ -250,9 +251,18 @@ def _wraps_result(remote: types.Tool) -> bool:
 
 
 def _data(remote: types.Tool, result: types.CallToolResult) -> Any:
-    if result.structuredContent is not None:
-        return result.structuredContent.get("result") if _wraps_result(remote) else result.structuredContent
     parts = [_part(part) for part in result.content]
+    if (structured := result.structuredContent) is not None:
+        data = structured.get("result") if _wraps_result(remote) else structured
+        # The library reads its numbers as floats. The same JSON in the text keeps every digit.
+        with suppress(ValueError):
+            if (
+                len(parts) == 1
+                and (text := result.content[0]).type == "text"
+                and json.loads(text.text) == data
+            ):
+                return from_json(text.text, RESULT_DECODER)
+        return data
     return parts[0] if len(parts) == 1 else parts or None
 
 
