@@ -39,10 +39,10 @@ async def wait_for_an_answer(frame: Frame, request_ids: list[str]) -> None:
         shown = {"pending": [request.as_data() for request in pending], "error": problem}
         if run.takes_unnamed_answers and all(request.kind in ("approval", "review") for request in pending):
             shown |= _for_langchain_clients(pending, problem)
-        resume = _newest_answer(_storable(shown), _answer_form(pending))
+        resume, is_addressed = _newest_answer(_storable(shown), _answer_form(pending))
         try:
             answers = _read(resume, records, is_reviewable="action_requests" in shown)
-            if "request_id" not in resume and not await _was_shown(run, resume, records):
+            if "request_id" not in resume and not (is_addressed or await _are_first_on_thread(run, records)):
                 raise InputError(
                     "this answer may be meant for an earlier request; send it with the checkpoint or under the "
                     'id of the interrupt that you saw, or as {"request_id": ..., "decision": ...}'
@@ -52,23 +52,24 @@ async def wait_for_an_answer(frame: Frame, request_ids: list[str]) -> None:
             problem = str(error)
 
 
-def _newest_answer(shown: Any, form: dict[str, Any]) -> Any:
-    """LangGraph gives a node every answer that it has had, also those that were refused. Only the last counts."""
-    answer = interrupt(shown, response_schema=form)
+def _newest_answer(shown: Any, form: dict[str, Any]) -> tuple[Any, bool]:
+    """With whether it was sent to this very interrupt, by its id or its checkpoint.
+
+    LangGraph gives a node every answer that it has had, also those that were refused.
+    """
+    answers, config = [interrupt(shown, response_schema=form)], get_config()
     with suppress(GraphInterrupt):
         while True:
-            answer = interrupt(shown, response_schema=form)
-    return answer
+            answers.append(interrupt(shown, response_schema=form))
+    # LangGraph has no public way to tell this. Should the key go, such answers count as not addressed.
+    if by_id := config["configurable"].get("__pregel_resume_map"):
+        ours = [answer for answer in answers if any(answer is sent for sent in by_id.values())]
+        return (ours or answers)[-1], bool(ours)
+    return answers[-1], bool(config.get("metadata", {}).get("checkpoint_id"))
 
 
-async def _was_shown(run: ActiveRun, resume: Any, records: list[RequestRecord]) -> bool:
-    """Whether an answer that names no request can only be from someone who saw these."""
-    config = get_config()
-    # LangGraph has no public way to tell this. Should the key go, such answers are refused.
-    if by_interrupt := config["configurable"].get("__pregel_resume_map"):
-        return any(answer is resume for answer in by_interrupt.values())
-    if config.get("metadata", {}).get("checkpoint_id"):  # as LangChain's clients send it
-        return True
+async def _are_first_on_thread(run: ActiveRun, records: list[RequestRecord]) -> bool:
+    """Then an answer cannot be meant for any others."""
     tenant, thread = run.record.identity.tenant, run.record.thread
     return await run.services.database.read(requests.count_on_thread, tenant, thread) == len(records)
 
