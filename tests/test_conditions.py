@@ -15,6 +15,11 @@ class Values:
         return descend(VALUES, path)
 
 
+def verdict_on(condition):
+    text = Text(condition, Span(Source("flow.yaml", condition), 0, len(condition)), is_bare=True)
+    return parse_condition(text, lambda name: False).test(Values())
+
+
 CASES = {
     True: [
         "n == 899.0", "n > 500 and n <= 899", "text == 899", "text < limit", "price == '0.1'", "not n < 0", "yes",
@@ -35,5 +40,67 @@ CASES = {
     ("condition", "verdict"), [(text, verdict) for verdict, texts in CASES.items() for text in texts]
 )
 def test_a_condition_is_true_false_or_unknown(condition, verdict):
-    text = Text(condition, Span(Source("flow.yaml", condition), 0, len(condition)), is_bare=True)
-    assert parse_condition(text, lambda name: False).test(Values()) is verdict
+    assert verdict_on(condition) is verdict
+
+
+def orderings(left, right):
+    return [verdict_on(f"{left!r} {sign} {right!r}") for sign in ("<", "<=", ">", ">=")]
+
+
+@pytest.mark.parametrize(
+    ("less", "more"),
+    [
+        ("199.00", "9000"), ("-10", "-9.5"), (9, "10"), ("apple", "pear"), ("09:30", "17:00"),
+        ("09:30:00", "09:30:01"), ("2031-09", "2031-10"), ("2031-01-02", "2031-01-02T00:01Z"),
+        ("2031-01-02T12:00+02:00", "2031-01-02T11:00Z"), ("2031-01-02T09:00", "2031-01-02 10:00"),
+    ],
+)  # fmt: skip
+def test_numbers_dates_times_and_words_have_an_order(less, more):
+    assert orderings(less, more) == [True, True, False, False]
+    assert orderings(more, less) == [False, False, True, True]
+
+
+@pytest.mark.parametrize("limit", [199, "199.00"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "$9000",
+        "9000 EUR",
+        "1,000",
+        "1 000",
+        "1e9",
+        " 9000",
+        "+9000",
+        "\uff19\uff10\uff10",
+        "lots",
+        "",
+        "2031-01-02",
+    ],
+)
+def test_ordering_a_number_against_text_that_is_no_plain_number_is_unknown(text, limit):
+    assert orderings(text, limit) == orderings(limit, text) == [None] * 4
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ("$1000", "$200"), ("v10", "v9"), ("9:30", "17:00"), ("02/01/2031", "01/02/2031"),
+        ("2031-13-45", "2031-01-02"), ("2031-01-02T12:00", "2031-01-02T11:00Z"), ("soon", "2031-01-02"),
+    ],
+)  # fmt: skip
+def test_other_text_with_digits_has_no_order(left, right):
+    assert orderings(left, right) == orderings(right, left) == [None] * 4
+
+
+@pytest.mark.parametrize(
+    ("rule", "status"),
+    [("allow: args.value < '199.00'", "failed_final"), ("approval: args.value > '199.00'", "waiting_human")],
+)
+def test_a_rule_does_not_let_an_amount_through_that_it_cannot_order(project, rule, status):
+    flow = project.compile(f"""
+        flow: f
+        tool: {{name: echo, {rule}}}
+        step: {{name: s, tool: echo, args: {{value: "{{{{ input }}}}"}}}}
+    """)
+    assert [flow.invoke(amount).status for amount in ("$9000", "90.00")] == [status, "completed"]
+    assert project.effects("echo") == [{"value": "90.00"}]
