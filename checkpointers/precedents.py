@@ -101,9 +101,10 @@ def _find_equal(tx: Transaction, run_key: str, call: Query, found: Precedents) -
         return
     inside, bounds = starting_with("item", call.item)
     around = ["", *(call.item[: end + 1] for end, sign in enumerate(call.item) if sign == ">")]
+    is_around = f"item IN ({', '.join('?' * len(around))})"
     related = tx.execute(
         f"""SELECT sequence, slot FROM ledger WHERE {equal} AND {inside} UNION ALL
-        SELECT sequence, slot FROM ledger WHERE {equal} AND item IN ({", ".join("?" * len(around))})""",
+        SELECT sequence, slot FROM ledger WHERE {equal} AND {is_around}""",
         [*of_call, *bounds, *of_call, *around],
     ).fetchall()
     if related and (latest := ledger.at(tx, run_key, max(related)[1])):
@@ -114,10 +115,18 @@ def _find_equal(tx: Transaction, run_key: str, call: Query, found: Precedents) -
             write = ledger.at(tx, run_key, last_time.repeats) if last_time.repeats else last_time
             if write and write.state != "undone":
                 outside = [starting_with("slot", path) for path in (rerun.own, *rerun.earlier)]
-                tests = " AND ".join([inside, "tool IN (?, ?)", *(f"NOT ({test})" for test, _ in outside)])
+                tests = " AND ".join(
+                    [
+                        f"({inside} OR {is_around})",
+                        "tool IN (?, ?)",
+                        *(f"NOT ({test})" for test, _ in outside),
+                    ]
+                )
                 limits = [limit for _, pair in outside for limit in pair]
                 found.counterpart = write
-                found.overtaken_by = _since(tx, last_time, tests, [*bounds, call.tool, call.undo, *limits])
+                found.overtaken_by = _since(
+                    tx, last_time, tests, [*bounds, *around, call.tool, call.undo, *limits]
+                )
                 return
 
 

@@ -98,7 +98,12 @@ async def read_trace(database: Database, record: RunRecord) -> Trace:
     saver, logs = SqlSaver(database), {}
     for thread in await database.read(checkpoints.threads_of_run, record.key):
         logs[thread.partition("/")[2]] = (await saver.values(thread)).get("log", [])
-    asked = [each for each in await database.read(requests.of_run, record.key) if not _lapsed(each)]
+    records = await database.read(requests.of_run, record.key)
+    # An approval is asked for again when another run takes a similar key meanwhile, which is down to timing.
+    again = {each.slot[:-1] for each in records if each.slot.endswith(requests.ASKED_AGAIN)}
+    asked = [
+        each for each in records if not (_lapsed(each) or (each.slot in again and each.decision == "approve"))
+    ]
     happenings = list(_Walk(logs, asked).frame("")) if logs else []
     return Trace(record, await database.read(lifecycle.view, record.key), happenings)
 

@@ -33,6 +33,14 @@ REPEAT_NOTE = "This exact call has already been made, so it was not made again. 
 DO_NOT_REPEAT = " Do not repeat it."
 
 
+def _over(args: Any, given: Any) -> Any:
+    if isinstance(args, dict) and isinstance(given, dict):
+        return args | {name: _over(args.get(name), item) for name, item in given.items()}
+    if isinstance(args, list) and isinstance(given, list) and len(args) == len(given):
+        return list(map(_over, args, given))
+    return given
+
+
 def without_advice(error: str) -> str:
     """For a step, which has no model to take it."""
     return error.removesuffix(CORRECT_IT).removesuffix(DO_NOT_REPEAT)
@@ -112,7 +120,7 @@ class Call:
     def pin(self, args: dict[str, Any], expected: str | None) -> bool:
         """Go back to arguments that were approved or begun, should defaults have come out differently."""
         # What was given comes first, since validating a value again may change it again.
-        for arguments in [args | self.given, args] if isinstance(self.given, dict) else [args]:
+        for arguments in [_over(args, self.given), args] if isinstance(self.given, dict) else [args]:
             if not self._has(args):
                 self.validate(arguments)
         if has_them := self._has(args):

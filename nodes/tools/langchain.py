@@ -120,7 +120,8 @@ def _own_shape(tool: BaseTool, function: Function, parameters: Schema | None) ->
         "kwargs",
     }
     unfilled: dict[str, Any] = dict.fromkeys(
-        hidden & model.model_fields.keys(), (Annotated[Any, SkipJsonSchema], None)
+        hidden & model.model_fields.keys(),
+        (Annotated[Any, SkipJsonSchema()], None),  # type: ignore[type-arg]
     )
     shape = ModelShape(create_model("Arguments", __base__=model, **unfilled), hidden=hidden)
     names = {field.alias: name for name, field in model.model_fields.items() if field.alias}
