@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PEERS := .venv-peers
 BIN := $(VENV)/bin
-PACKAGES := checkpointers cli compiler core evaluation nodes runtime server
+PACKAGES := checkpointers cli compiler core evaluation models nodes runtime server storage tools
 
 .PHONY: demo console test test-3.13 lint bench crash-test chaos-test clean
 

@@ -23,11 +23,11 @@ if TYPE_CHECKING:
     from handrail.core.runs import Run as Run
     from handrail.core.runs import Status as Status
     from handrail.core.runs import Usage as Usage
-    from handrail.nodes.tools.decorator import tool as tool
     from handrail.runtime.flow import Flow as Flow
     from handrail.runtime.flow import compile as compile
     from handrail.runtime.studio import studio_graph as studio_graph
     from handrail.server.mounting import mount as mount
+    from handrail.tools.decorator import tool as tool
 
 _NAMES = {
     "compiler.passes": "check",
@@ -37,7 +37,7 @@ _NAMES = {
     "core.events": "Event",
     "core.identity": "Identity ToolContext",
     "core.runs": "Request Run Status Usage",
-    "nodes.tools.decorator": "tool",
+    "tools.decorator": "tool",
     "runtime.flow": "Flow compile",
     "runtime.studio": "studio_graph",
     "server.mounting": "mount",

@@ -19,7 +19,7 @@ from job import REFERENCE, REQUEST
 from stage import REFERENCE_SCRIPT, print_table, scripted_model
 
 import handrail
-from handrail.checkpointers.runs import new_key
+from handrail.storage.runs import new_key
 
 Timings = Iterator[tuple[str, float]]
 ROOMY = {"max_rounds": 10_000, "max_steps": 10_000, "max_tokens": 10**9, "deadline": "1h"}

@@ -1,1 +1,1 @@
-"""All SQL: checkpoints, runs and leases, the write ledger and requests."""
+"""LangGraph's saver and store, over Handrail's tables."""

@@ -20,13 +20,14 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from handrail.checkpointers import changes, checkpoints
-from handrail.checkpointers.database import Database
-from handrail.checkpointers.encoding import PLAIN, as_plain, from_plain
-from handrail.checkpointers.leases import Lease
+from handrail.checkpointers import deltas
 from handrail.core.data import decoding
 from handrail.core.errors import LeaseLostError
 from handrail.core.loops import iterate_sync, run_sync
+from handrail.storage import checkpoints
+from handrail.storage.database import Database
+from handrail.storage.encoding import PLAIN, as_plain, from_plain
+from handrail.storage.leases import Lease
 
 SESSION_KEY = "__handrail_session"
 SERIALIZER = JsonPlusSerializer(allowed_msgpack_modules=None)
@@ -38,7 +39,7 @@ class Session:
     """What the saver knows about one thread while a graph runs on it. The runtime passes a `ref` to its own."""
 
     lease: Lease | None = None
-    base: changes.Base = changes.NOTHING
+    base: deltas.Base = deltas.NOTHING
     is_new: bool = False
     """The thread is known to be empty, so there is nothing to load."""
     single_task: bool = False
@@ -62,7 +63,7 @@ class SqlSaver(BaseCheckpointSaver[int]):
             return None
         found = await self._load(*_place(config), config["configurable"].get("checkpoint_id"))
         if found:
-            session.base, session.has_writes = changes.Base.of(found.checkpoint), bool(found.pending_writes)
+            session.base, session.has_writes = deltas.Base.of(found.checkpoint), bool(found.pending_writes)
         return found
 
     async def alist(
@@ -101,14 +102,14 @@ class SqlSaver(BaseCheckpointSaver[int]):
         if session.is_new and metadata.get("source") == "input":  # the next follows at once, and holds it all
             return _address(*place, checkpoint["id"])
         parent_id = None if session.is_new else config["configurable"].get("checkpoint_id")
-        base = session.base if session.base.id == parent_id != checkpoint["id"] else changes.NOTHING
+        base = session.base if session.base.id == parent_id != checkpoint["id"] else deltas.NOTHING
         body = self._encode(
-            session, [changes.describe(base, checkpoint), get_checkpoint_metadata(config, metadata)]
+            session, [deltas.describe(base, checkpoint), get_checkpoint_metadata(config, metadata)]
         )
-        row = checkpoints.Row(*place, checkpoint["id"], parent_id, int(base is not changes.NOTHING), *body)
+        row = checkpoints.Row(*place, checkpoint["id"], parent_id, int(base is not deltas.NOTHING), *body)
         # The checkpoint now holds what its parent's writes held, unless a DeltaChannel lives in them.
         absorbed = metadata.get("source") == "loop" and "counters_since_delta_snapshot" not in metadata
-        drop_writes, next_base = session.has_writes and absorbed, changes.Base.of(checkpoint)
+        drop_writes, next_base = session.has_writes and absorbed, deltas.Base.of(checkpoint)
         session.is_new = session.has_writes = False
         if session.lease:
             session.lease.note_progress()
@@ -189,7 +190,7 @@ class SqlSaver(BaseCheckpointSaver[int]):
             bodies = [self._decode(link.encoding, link.body) for link in stored.chain]
             return CheckpointTuple(
                 _address(thread_id, namespace, row.id),
-                cast(Checkpoint, changes.rebuild(row.id, [change for change, _ in bodies])),
+                cast(Checkpoint, deltas.rebuild(row.id, [change for change, _ in bodies])),
                 bodies[-1][1],
                 _address(thread_id, namespace, row.parent_id) if row.parent_id else None,
                 [(task_id, channel, self._decode(*body)) for task_id, channel, *body in stored.writes],

@@ -7,13 +7,13 @@ from typing import Any
 
 from langgraph.store.base import BaseStore, GetOp, ListNamespacesOp, Op, PutOp, Result, SearchItem, SearchOp
 
-from handrail.checkpointers import memory
-from handrail.checkpointers.database import Database, Transaction
-from handrail.checkpointers.memory import Memory
 from handrail.core.data import plain, to_json
 from handrail.core.durations import LONGEST
 from handrail.core.errors import InputError
 from handrail.core.identity import checked_id
+from handrail.storage import memory
+from handrail.storage.database import Database, Transaction
+from handrail.storage.memory import Memory
 
 
 class MemoryItem(SearchItem):

@@ -4,7 +4,7 @@ import atexit
 import gc
 import sys
 
-from handrail.core.collector import THRESHOLDS
+from handrail.core.gc_tuning import THRESHOLDS
 
 
 def main() -> None:

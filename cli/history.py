@@ -5,16 +5,16 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from handrail.checkpointers import lifecycle, statistics
-from handrail.checkpointers import runs as run_rows
-from handrail.checkpointers.database import Transaction
-from handrail.checkpointers.history import history_of
-from handrail.checkpointers.listing import Filter, RunSummary, latest
 from handrail.cli.options import AsJson, Db, FlowName, RunId, Since, Tenant, User, database_at
 from handrail.cli.reporting import print_json
 from handrail.core.durations import time_ago
 from handrail.core.identity import checked_id
 from handrail.core.runs import Run, Status
+from handrail.storage import lifecycle, statistics
+from handrail.storage import runs as run_rows
+from handrail.storage.database import Transaction
+from handrail.storage.history import history_of
+from handrail.storage.listing import Filter, RunSummary, latest
 
 
 def as_time(seconds: float) -> str:

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from handrail.checkpointers.database import Database
-from handrail.checkpointers.location import open_database
 from handrail.cli.reporting import reported
 from handrail.core.data import from_json
 from handrail.core.errors import ConfigError, FlowError, InputError, cannot_go_on
 from handrail.core.identity import ANONYMOUS, Identity, checked_id
+from handrail.storage.database import Database
+from handrail.storage.location import open_database
 
 if TYPE_CHECKING:
-    from handrail.checkpointers.runs import FlowText, RunRecord
     from handrail.compiler.passes import Compiled
+    from handrail.storage.runs import FlowText, RunRecord
 
 FlowFile = Annotated[str, Argument(metavar="FLOW", help="The flow's YAML file.")]
 FlowFiles = Annotated[list[str], Argument(metavar="FLOW...", help="The flows' YAML files.")]

@@ -37,8 +37,8 @@ from handrail.core.identity import DEFAULT_TENANT, checked_id
 from handrail.core.text import listing
 
 if TYPE_CHECKING:
-    from handrail.checkpointers.runs import RunRecord
     from handrail.compiler.passes import Compiled
+    from handrail.storage.runs import RunRecord
 
 
 def run(
@@ -75,9 +75,9 @@ def run(
             "run_id": run_id,
             "thread": thread,
         }
-        from handrail.cli.session import Session
+        from handrail.cli.terminal import Terminal
 
-        Session(db, as_json, no_input, tenant or DEFAULT_TENANT, user, permission).drive(
+        Terminal(db, as_json, no_input, tenant or DEFAULT_TENANT, user, permission).drive(
             compiled,
             lambda ready, progress: (
                 ready.submit(given, **start) if submit else ready.invoke(given, on_event=progress, **start)
@@ -102,9 +102,9 @@ def chat(
         start = vars(identity_of(tenant, user, permission, claim)) | {
             "thread": thread or f"chat_{secrets.token_hex(6)}"
         }
-        from handrail.cli.session import Session
+        from handrail.cli.terminal import Terminal
 
-        Session(db, False, False, tenant or DEFAULT_TENANT, user, permission).chat(compiled, start)
+        Terminal(db, False, False, tenant or DEFAULT_TENANT, user, permission).chat(compiled, start)
 
 
 def worker(
@@ -152,16 +152,16 @@ def decide(
         checked_id("request id", request_id)
         compiled, found_in = _flow_of(lambda tx: _run_that_asks(tx, request_id, tenant), db, flow)
         given = None if value is None else json_or_text(value, "--value")
-        from handrail.cli.session import Session
+        from handrail.cli.terminal import Terminal
 
-        session = Session(db, as_json, no_input, tenant, by, permission, found_in)
-        session.drive(
-            compiled, lambda ready, progress: session.decide(ready, progress, request_id, decision, given)
+        terminal = Terminal(db, as_json, no_input, tenant, by, permission, found_in)
+        terminal.drive(
+            compiled, lambda ready, progress: terminal.decide(ready, progress, request_id, decision, given)
         )
 
 
 def _run_that_asks(tx: Any, request_id: str, tenant: str | None) -> "RunRecord":
-    from handrail.checkpointers import requests, runs
+    from handrail.storage import requests, runs
 
     try:
         return runs.get(tx, requests.get(tx, request_id, tenant).run_key)
@@ -184,15 +184,15 @@ def resume(
     no_input: NoInput = False,
 ) -> None:
     """Go on with a run after a crash or a retryable failure."""
-    from handrail.checkpointers import runs
+    from handrail.storage import runs
 
     with reported(as_json):
         compiled, found_in = _flow_of(
             lambda tx: runs.find(tx, checked_id("run id", run_id), tenant), db, flow
         )
-        from handrail.cli.session import Session
+        from handrail.cli.terminal import Terminal
 
-        Session(db, as_json, no_input, tenant, found_in=found_in).drive(
+        Terminal(db, as_json, no_input, tenant, found_in=found_in).drive(
             compiled,
             lambda ready, progress: ready.resume(run_id, force=force, tenant=tenant, on_event=progress),
         )
@@ -202,8 +202,8 @@ def _flow_of(
     find: Callable[[Any], "RunRecord"], db: str | None, moved_to: str | None
 ) -> tuple["Compiled", str]:
     """The run's flow as it is deployed now, and the URL of the database that the run is in."""
-    from handrail.checkpointers import runs
-    from handrail.checkpointers.location import open_database
+    from handrail.storage import runs
+    from handrail.storage.location import open_database
 
     with closing(open_database(db, create=False)) as database:
         record = database.read_now(find)

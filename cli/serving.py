@@ -58,8 +58,8 @@ def serve(
         ready = _ready(flows, db)
         with needs_extra("server", "`serve`"):
             from handrail.server.app import create_app
+            from handrail.server.app_state import AppState
             from handrail.server.listening import listen
-            from handrail.server.site import Site
         tokens, made = _tokens(ready, keys)
 
         def announce(url: str, is_exposed: bool) -> None:
@@ -72,7 +72,7 @@ def serve(
             if browse:
                 threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()  # it may block
 
-        listen(create_app(Site(ready, max_runs, per_tenant), tokens, max_body), host, port, announce)
+        listen(create_app(AppState(ready, max_runs, per_tenant), tokens, max_body), host, port, announce)
 
 
 def mcp(
@@ -100,8 +100,8 @@ def mcp(
         (ready,) = _ready([flow], db)
         with needs_extra("server", "`mcp`"):
             from handrail.server import mcp as server
-            from handrail.server.door import by_token
             from handrail.server.listening import listen
+            from handrail.server.middleware import by_token
         if not http:
             asyncio.run(server.serve_stdio(ready, identity_of(tenant, user, permission, claim), protocol))
             return

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from handrail.checkpointers import runs
 from handrail.cli.options import (
     AsJson,
     Db,
@@ -27,6 +26,7 @@ from handrail.core.identity import checked_id
 from handrail.core.loops import run_sync
 from handrail.core.text import printable
 from handrail.evaluation.names import TESTS, beside
+from handrail.storage import runs
 
 if TYPE_CHECKING:
     from handrail.evaluation.testing import Result

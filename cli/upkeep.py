@@ -4,8 +4,6 @@ from typing import Annotated
 
 from typer import Option
 
-from handrail.checkpointers import lifecycle, retention
-from handrail.checkpointers import memory as memory_rows
 from handrail.cli.history import as_time, print_records
 from handrail.cli.options import AsJson, By, Db, RunId, Tenant, User, database_at, own_name
 from handrail.cli.reporting import print_json
@@ -13,6 +11,8 @@ from handrail.core.durations import time_ago
 from handrail.core.errors import InputError, NotFoundError
 from handrail.core.identity import DEFAULT_TENANT, checked_id
 from handrail.core.text import counted
+from handrail.storage import lifecycle, retention
+from handrail.storage import memory as memory_rows
 
 OneTenant = Annotated[str, Option("--tenant", metavar="TENANT", help="The user's tenant.")]
 

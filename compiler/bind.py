@@ -10,13 +10,13 @@ from handrail.compiler.bind_routes import bind_fallbacks, bind_routes, bind_star
 from handrail.compiler.bind_services import bind_limits, bind_models, bind_servers
 from handrail.compiler.bind_tools import bind_tools
 from handrail.compiler.connect import connect_tools
-from handrail.compiler.draft import Draft, Site, Use
+from handrail.compiler.draft import Draft, Use, UseSite
 from handrail.compiler.infer import infer_outputs
 from handrail.compiler.language.conditions import Condition
 from handrail.compiler.language.schema import WorkerEntry
 from handrail.compiler.topology import Topology
 from handrail.nodes.plan import Each, Group, Join, Node, Plan
-from handrail.nodes.tools.tool import Tool
+from handrail.tools.tool import Tool
 
 
 def bind(draft: Draft, caller: Draft | None, given_tools: Sequence[Any], connect: bool) -> dict[str, Maker]:
@@ -43,7 +43,7 @@ def _add_rule_uses(draft: Draft) -> None:
             for tool in draft.registry.reachable(pattern):
                 users[draft.registry.entry_name(tool)].append(node)
     for tool in draft.registry.entries():
-        site = Site(
+        site = UseSite(
             "rule",
             tuple(dict.fromkeys(users[tool.full_name])),
             tool.arguments.schema if isinstance(tool, Tool) else None,

@@ -8,19 +8,19 @@ from typing import Any
 from pydantic import BaseModel
 
 from handrail.compiler.bind_tools import input_shape
-from handrail.compiler.draft import Draft, Site, Use
+from handrail.compiler.draft import Draft, Use, UseSite
 from handrail.compiler.language.condition_parser import CONSTANTS, KEYWORDS
 from handrail.compiler.language.fields import fields_schema
 from handrail.compiler.language.paths import NAME, PATH, read_path
 from handrail.compiler.language.schema import AgentEntry, ReviewEntry, StepEntry, WorkerEntry
 from handrail.compiler.language.source import Map, Text
 from handrail.compiler.language.templates import Template, parse_arguments, parse_template
-from handrail.nodes.models.settings import DEFAULT_MODEL
+from handrail.models.settings import DEFAULT_MODEL
 from handrail.nodes.plan import Agent, FlowStep, ModelPlan, Node, Review, ToolStep
-from handrail.nodes.schemas import Schema
-from handrail.nodes.shapes import ModelShape, SchemaShape, Shape
-from handrail.nodes.tools.builtin import ASK_HUMAN
-from handrail.nodes.tools.tool import Tool, logical_name
+from handrail.tools.builtin import ASK_HUMAN
+from handrail.tools.schemas import Schema
+from handrail.tools.tool import Tool, logical_name
+from handrail.tools.validation import ModelShape, SchemaShape, Shape
 
 ROOTS = ("input", "calls", "user", "item", "args")
 _RESERVED = {*ROOTS, *KEYWORDS, *CONSTANTS, "end", "fail", "undo"}
@@ -90,7 +90,7 @@ def _bind_list(draft: Draft, name: str, entry: WorkerEntry) -> None:
             )
     elif found := re.fullmatch(rf"\s*(\{{\{{)?\s*({PATH.pattern})\s*(?(1)\}}\}})\s*", text):
         draft.list_of[name] = read_path(text, *found.span(2), draft.is_tool)
-        draft.uses.append(Use(draft.list_of[name], Site("list", (name,)), {"type": "array"}))
+        draft.uses.append(Use(draft.list_of[name], UseSite("list", (name,)), {"type": "array"}))
     else:
         draft.report.add(
             text,
@@ -102,7 +102,7 @@ def _bind_list(draft: Draft, name: str, entry: WorkerEntry) -> None:
 
 def _template(draft: Draft, name: str, text: Text | None) -> Template:
     template = parse_template(text, draft.is_tool, draft.report) if text else Template(())
-    draft.uses.append(Use(template, Site("work", (name,))))
+    draft.uses.append(Use(template, UseSite("work", (name,))))
     return template
 
 
@@ -168,7 +168,7 @@ def _step(draft: Draft, name: str, entry: StepEntry) -> Maker | None:
         draft.lose("calls")
     for leaf, expected in args.leaves(step_schema(draft, name)):
         if isinstance(leaf, Template):
-            draft.uses.append(Use(leaf, Site("work", (name,)), expected, args))
+            draft.uses.append(Use(leaf, UseSite("work", (name,)), expected, args))
     return maker
 
 

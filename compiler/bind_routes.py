@@ -1,6 +1,6 @@
 """Binding who goes next: the start, routes, joins and fallback rules."""
 
-from handrail.compiler.draft import BoundRoute, Draft, Site, Use
+from handrail.compiler.draft import BoundRoute, Draft, Use, UseSite
 from handrail.compiler.language.schema import RouteEntry
 from handrail.compiler.language.source import Text
 from handrail.core.text import suggest
@@ -47,7 +47,7 @@ def bind_routes(draft: Draft) -> None:
         is_sound = (condition is not None or entry.condition is None) and not entry.lost("condition", "?")
         origin = _join(draft, sources, entry) if len(sources) > 1 else next(iter(sources), None)
         if condition:
-            draft.uses.append(Use(condition, Site("route", (origin,) if origin else ())))
+            draft.uses.append(Use(condition, UseSite("route", (origin,) if origin else ())))
         if origin:
             route = Route(targets, condition, entry.max_repeats)
             is_sound = is_sound and len(sources) == len(entry.sources)

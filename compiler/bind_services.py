@@ -10,7 +10,7 @@ from handrail.compiler.language.schema import ModelEntry, ServerEntry
 from handrail.compiler.language.source import Text, typed
 from handrail.core.environment import VARIABLE
 from handrail.nodes.plan import Limits, ModelPlan
-from handrail.nodes.tools.servers import Server
+from handrail.tools.servers import Server
 
 _RESERVED_PARAMS = ("model", "messages", "tools", "stream", "stream_options", "n")
 

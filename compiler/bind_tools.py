@@ -13,13 +13,13 @@ from handrail.compiler.tool_entries import Declared, gather
 from handrail.core.risk import Risk
 from handrail.core.text import listing, suggest
 from handrail.nodes.plan import Plan
-from handrail.nodes.shapes import SchemaShape, Shape
-from handrail.nodes.tools.builtin import ASK_HUMAN, PROPOSE_MEMORY, memory_tool
-from handrail.nodes.tools.decorator import is_langchain_tool
-from handrail.nodes.tools.injection import BadTool
-from handrail.nodes.tools.local import function_tool
-from handrail.nodes.tools.registry import RemoteTool
-from handrail.nodes.tools.tool import Rules, Tool, logical_name
+from handrail.tools.builtin import ASK_HUMAN, PROPOSE_MEMORY, memory_tool
+from handrail.tools.decorator import is_langchain_tool
+from handrail.tools.injection import BadTool
+from handrail.tools.local import function_tool
+from handrail.tools.registry import RemoteTool
+from handrail.tools.tool import Rules, Tool, logical_name
+from handrail.tools.validation import SchemaShape, Shape
 
 TEXT_INPUT = SchemaShape(
     {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
@@ -135,7 +135,7 @@ def _tool(draft: Draft, name: str, declared: Declared, rules: Rules) -> Tool | R
     source = f"python {entry.python}" if entry.python else "python"
     try:
         if is_langchain_tool(declared.target):
-            from handrail.nodes.tools.langchain import langchain_tool
+            from handrail.tools.langchain import langchain_tool
 
             tool = langchain_tool(name, source, declared.target, rules, _parameters(declared))
         elif callable(declared.target) and not isinstance(declared.target, type):

@@ -9,18 +9,18 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.graph import END, START, StateGraph
 
 from handrail.compiler.layout import can_fail, fallback_edges, route_edges
-from handrail.nodes import acting, agent, people, routing, steps, undo
+from handrail.nodes import agent, human, routing, steps, tool_node, undo
+from handrail.nodes.base import BaseNode, Work
 from handrail.nodes.plan import NOTIFY_HUMAN, UNDO, Agent, Each, FlowStep, Join, Node, Plan, Review, ToolStep
 from handrail.nodes.state import State
-from handrail.nodes.station import Station, Work
-from handrail.nodes.step import UNDO_NODE, approval_node, tools_node
+from handrail.nodes.update import UNDO_NODE, approval_node, tools_node
 
 
 @dataclass
 class _Stop:
     """A graph node, and where a branch can go from it."""
 
-    station: Station
+    station: BaseNode
     edges: list[tuple[str, str]] = field(default_factory=list)
 
 
@@ -64,7 +64,7 @@ def add_flow(
     plan: Plan,
     first: str,
     last: str,
-    wrap: Callable[[Station], Runnable[Any, Any]],
+    wrap: Callable[[BaseNode], Runnable[Any, Any]],
 ) -> None:
     """The same nodes and routes as `build` makes, with edges that can be drawn."""
     stops = _all_stops(plan)
@@ -92,17 +92,17 @@ def _stops(plan: Plan, node: Node) -> Iterator[_Stop]:
     work: Work
     match node:
         case Review():
-            yield _Stop(Station(name, partial(people.review, node)), routes + fallbacks)
+            yield _Stop(BaseNode(name, partial(human.review, node)), routes + fallbacks)
             return
         case Join():
-            yield _Stop(Station(name, partial(routing.join, node)), routes + fallbacks)
+            yield _Stop(BaseNode(name, partial(routing.join, node)), routes + fallbacks)
             return
         case Agent():
             yield _Stop(
-                Station(name, partial(agent.think, node)),
+                BaseNode(name, partial(agent.think, node)),
                 [(tools_node(name), "tool calls"), *routes, *fallbacks],
             )
-            worker, work, onward = tools_node(name), partial(acting.act, node), [(name, ""), *fallbacks]
+            worker, work, onward = tools_node(name), partial(tool_node.act, node), [(name, ""), *fallbacks]
         case ToolStep():
             worker, work, onward = name, partial(steps.call_tool, node), routes + fallbacks
         case FlowStep():
@@ -111,12 +111,12 @@ def _stops(plan: Plan, node: Node) -> Iterator[_Stop]:
             worker, work, onward = name, partial(steps.for_each, node), routes + fallbacks
     if getattr(node, "may_wait", True):
         # It does the same work, so that a call runs the moment it is approved.
-        yield _Stop(Station(approval_node(name), work), onward)
+        yield _Stop(BaseNode(approval_node(name), work), onward)
         yield _Stop(
-            Station(worker, work, approval_node(name)), [(approval_node(name), "needs a person"), *onward]
+            BaseNode(worker, work, approval_node(name)), [(approval_node(name), "needs a person"), *onward]
         )
     else:
-        yield _Stop(Station(worker, work), onward)
+        yield _Stop(BaseNode(worker, work), onward)
 
 
 def _fallback_stops(stops: dict[str, _Stop]) -> dict[str, _Stop]:
@@ -127,8 +127,8 @@ def _fallback_stops(stops: dict[str, _Stop]) -> dict[str, _Stop]:
     added = {}
     if senders[NOTIFY_HUMAN]:
         added[NOTIFY_HUMAN] = _Stop(
-            Station(NOTIFY_HUMAN, people.notify_human), [(name, "") for name in senders[NOTIFY_HUMAN]]
+            BaseNode(NOTIFY_HUMAN, human.notify_human), [(name, "") for name in senders[NOTIFY_HUMAN]]
         )
     if senders[UNDO_NODE]:
-        added[UNDO_NODE] = _Stop(Station(UNDO_NODE, undo.undo), [(END, "")])
+        added[UNDO_NODE] = _Stop(BaseNode(UNDO_NODE, undo.undo), [(END, "")])
     return added

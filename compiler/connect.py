@@ -9,9 +9,9 @@ from handrail.core.errors import ConfigError
 from handrail.core.identity import DEFAULT_TENANT
 from handrail.core.loops import run_sync
 from handrail.core.text import suggest
-from handrail.nodes.tools.registry import RemoteTool
-from handrail.nodes.tools.servers import Server
-from handrail.nodes.tools.tool import Unavailable
+from handrail.tools.registry import RemoteTool
+from handrail.tools.servers import Server
+from handrail.tools.tool import Unavailable
 
 
 def connect_tools(draft: Draft) -> None:

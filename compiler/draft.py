@@ -17,15 +17,15 @@ from handrail.compiler.report import Problem, Report
 from handrail.compiler.secrets import Connections
 from handrail.core.text import suggest
 from handrail.nodes.plan import Fallback, Limits, ModelPlan, Plan, Route
-from handrail.nodes.schemas import Schema
-from handrail.nodes.shapes import Shape
-from handrail.nodes.tools.builtin import PROPOSE_MEMORY
-from handrail.nodes.tools.registry import Registry
-from handrail.nodes.tools.servers import Server
+from handrail.tools.builtin import PROPOSE_MEMORY
+from handrail.tools.registry import Registry
+from handrail.tools.schemas import Schema
+from handrail.tools.servers import Server
+from handrail.tools.validation import Shape
 
 
 @dataclass(frozen=True)
-class Site:
+class UseSite:
     """Where an expression is read, which settles what it can see."""
 
     kind: Literal["work", "list", "route", "rule"]
@@ -37,7 +37,7 @@ class Site:
 @dataclass(frozen=True)
 class Use:
     expression: Condition | Template | Path
-    site: Site
+    site: UseSite
     expected: Schema = field(default_factory=dict)
     arguments: Arguments | None = None
 

@@ -9,9 +9,9 @@ from handrail.compiler.layout import fallback_edges
 from handrail.compiler.model_calls import most_model_calls
 from handrail.core.risk import Risk
 from handrail.nodes.plan import Agent, Each, FlowStep, Join, Node, Plan, Review
-from handrail.nodes.tools.builtin import ASK_HUMAN
-from handrail.nodes.tools.registry import RemoteTool
-from handrail.nodes.tools.tool import Rules, Tool, logical_name
+from handrail.tools.builtin import ASK_HUMAN
+from handrail.tools.registry import RemoteTool
+from handrail.tools.tool import Rules, Tool, logical_name
 
 _DURATIONS = ("approval_timeout", "cache", "timeout", "deadline")
 _GUARDS = ("permission", "allow", "approval")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from handrail.compiler.draft import Draft, Site, Use
+from handrail.compiler.draft import Draft, Use, UseSite
 from handrail.compiler.language.conditions import (
     ORDERINGS,
     Comparison,
@@ -19,9 +19,9 @@ from handrail.compiler.language.paths import Path
 from handrail.compiler.language.schema import AgentEntry
 from handrail.compiler.language.templates import Template
 from handrail.compiler.types import Types, kind_of
-from handrail.nodes.schemas import Schema
-from handrail.nodes.scope import Parts
-from handrail.nodes.shapes import SchemaShape
+from handrail.core.expressions import Parts
+from handrail.tools.schemas import Schema
+from handrail.tools.validation import SchemaShape
 
 _SUMMARY = {"type": "string", "description": "The facts that whoever works on this next will need."}
 _INHERITED = ("type", "format", "description")
@@ -98,7 +98,7 @@ def _like(schema: Schema) -> Schema:
     return hint | {"examples": [value for value in schema.get("enum", ()) if isinstance(value, str)]}
 
 
-def _condition_hints(expr: Expr, hint: Schema, site: Site, types: Types) -> Iterator[tuple[Path, Schema]]:
+def _condition_hints(expr: Expr, hint: Schema, site: UseSite, types: Types) -> Iterator[tuple[Path, Schema]]:
     if isinstance(expr, Path):
         yield expr, hint
     elif isinstance(expr, Comparison):
@@ -119,7 +119,7 @@ def _condition_hints(expr: Expr, hint: Schema, site: Site, types: Types) -> Iter
             yield from _condition_hints(child, {} if isinstance(expr, ListOf) else inner, site, types)
 
 
-def _compared_with(others: Any, site: Site, types: Types) -> Schema:
+def _compared_with(others: Any, site: UseSite, types: Types) -> Schema:
     constants = [other.constant for other in others if isinstance(other, Literal)]
     if constants == [None]:
         return {"nullable": True, "weak": True}

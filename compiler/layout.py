@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
+from handrail.core.signals import Trigger
 from handrail.nodes.plan import FAIL, Agent, Each, FlowStep, Join, Node, Plan, Review, ToolStep
-from handrail.nodes.signals import Trigger
 
 START, END = "__start__", "__end__"
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from handrail.compiler.layout import fallback_edges, route_edges
 from handrail.core.graphs import reachable
-from handrail.nodes.plan import MOST_ITEMS, Agent, Each, FlowStep, Join, Node, Plan
-from handrail.nodes.tools.tool import Tool
+from handrail.nodes.plan import MAX_ITEMS, Agent, Each, FlowStep, Join, Node, Plan
+from handrail.tools.tool import Tool
 
-MOST_STATES = 200_000
+MAX_STATES = 200_000
 
 State = tuple[str, int, frozenset[tuple[str, int]], int]
 """A node, its branch's hand-overs so far, how often the branch took each route of a loop, and its fallbacks."""
@@ -25,14 +25,14 @@ class _TooMany(Exception):
 
 def most_model_calls(plan: Plan) -> dict[str, Any]:
     try:
-        most = _of_flow(plan, MOST_ITEMS)
+        most = _of_flow(plan, MAX_ITEMS)
         notes = [f"A run makes at most {most} model calls, not counting retries and those a person asks for."]
         if most != (with_one := _of_flow(plan, 1)):
             notes.append(
-                f"That is with {MOST_ITEMS} items in every for_each. With one item in each it is {with_one}."
+                f"That is with {MAX_ITEMS} items in every for_each. With one item in each it is {with_one}."
             )
         composites = {
-            tool.full_name: _of_flow(tool.flow, MOST_ITEMS)
+            tool.full_name: _of_flow(tool.flow, MAX_ITEMS)
             for member in plan.family()
             for node in member.workers()
             for tool in member.tools_of(node)
@@ -84,7 +84,7 @@ def _of_flow(plan: Plan, items: int) -> int:
             if isinstance(plan.nodes[name], Join):
                 cost[name, sum(join == name for join, _ in cost)] = cost.pop(_OWN)
             costs[stack.pop()] = cost
-        if len(costs) + len(stack) > MOST_STATES:
+        if len(costs) + len(stack) > MAX_STATES:
             raise _TooMany
     return _together([costs[state] for state in firsts]).total()
 

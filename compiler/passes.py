@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from handrail.checkpointers.runs import FlowText
 from handrail.compiler.bind import bind, make_plan
 from handrail.compiler.checks.expressions import check_expressions
 from handrail.compiler.checks.routes import (
@@ -29,10 +28,11 @@ from handrail.compiler.read import read
 from handrail.compiler.report import Problem, Report, TooMany
 from handrail.compiler.secrets import Connections, withhold
 from handrail.compiler.topology import Topology
-from handrail.core.collector import collecting_rarely
 from handrail.core.diagnostics import Diagnostic
 from handrail.core.errors import FlowError, InputError
+from handrail.core.gc_tuning import collecting_rarely
 from handrail.nodes.plan import Plan
+from handrail.storage.runs import FlowText
 
 FlowPath = str | os.PathLike[str]
 MAX_FLOW_DEPTH = 10

@@ -17,7 +17,7 @@ Code = Literal[
     "ignored-review", "server-unreachable",
 ]  # fmt: skip
 WARNINGS: frozenset[Code] = frozenset({"similar-fields", "unreachable", "endless-cycle", "unread-review"})
-MOST_DIAGNOSTICS = 200
+MAX_DIAGNOSTICS = 200
 
 Where = Span | Text | Map | Seq
 
@@ -34,7 +34,7 @@ class TooMany(Exception):
 
 
 class Report:
-    def __init__(self, limit: int | None = MOST_DIAGNOSTICS) -> None:
+    def __init__(self, limit: int | None = MAX_DIAGNOSTICS) -> None:
         self._limit = limit
         self._found: dict[tuple[str, int, Code], Diagnostic] = {}
 

@@ -18,7 +18,7 @@ from handrail.core.data import digest
 from handrail.core.environment import NOT_STORED
 from handrail.core.errors import ConfigError
 from handrail.nodes.plan import ModelPlan
-from handrail.nodes.tools.servers import Server
+from handrail.tools.servers import Server
 
 _VARIABLE = r"\$\{\w+\}"
 _ONLY_VARIABLES = re.compile(rf"((Bearer|Basic|Token) )?({_VARIABLE}[: ]?)*", re.IGNORECASE)

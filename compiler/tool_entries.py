@@ -15,9 +15,9 @@ from handrail.compiler.python_files import shown_path
 from handrail.compiler.read import read_entry
 from handrail.core.errors import InputError
 from handrail.core.text import closest
-from handrail.nodes.tools.builtin import ASK_HUMAN, PROPOSE_MEMORY
-from handrail.nodes.tools.decorator import Declaration, declarations, default_name, is_langchain_tool
-from handrail.nodes.tools.tool import logical_name
+from handrail.tools.builtin import ASK_HUMAN, PROPOSE_MEMORY
+from handrail.tools.decorator import Declaration, declarations, default_name, is_langchain_tool
+from handrail.tools.tool import logical_name
 
 SOURCES = ("python", "mcp", "flow")
 _TOOL_NAME = re.compile(r"\w[\w.-]*(?<!\.)(@[\w.-]+)?|([\w.-]*)\*")

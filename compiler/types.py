@@ -3,16 +3,16 @@
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from handrail.compiler.draft import Draft, Site
+from handrail.compiler.draft import Draft, UseSite
 from handrail.compiler.language.conditions import Expr, Length, ListOf, Literal
 from handrail.compiler.language.paths import Path
 from handrail.compiler.language.schema import AgentEntry, ReviewEntry
 from handrail.compiler.report import Problem
+from handrail.core.expressions import Parts
 from handrail.core.text import closest, suggest
 from handrail.nodes.plan import Agent, Plan
-from handrail.nodes.schemas import Schema, resolve
-from handrail.nodes.scope import Parts
-from handrail.nodes.tools.tool import Tool
+from handrail.tools.schemas import Schema, resolve
+from handrail.tools.tool import Tool
 
 STRING: Schema = {"type": "string"}
 _KINDS = {str: "string", bool: "boolean", int: "number", float: "number", type(None): "null"}
@@ -47,17 +47,17 @@ class Types:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
 
-    def without_item(self, path: Path, site: Site) -> Parts:
+    def without_item(self, path: Path, site: UseSite) -> Parts:
         """`item.id`, as the path through the list that the item is from."""
         source = self._list(site) if path.parts[0] == "item" else None
         return (*source.parts, 0, *path.parts[1:]) if source else path.parts
 
-    def _list(self, site: Site) -> Path | None:
+    def _list(self, site: UseSite) -> Path | None:
         return (
             self._draft.list_of.get(site.nodes[0]) if site.kind in ("work", "rule") and site.nodes else None
         )
 
-    def quietly(self, expr: Expr, site: Site) -> Schema:
+    def quietly(self, expr: Expr, site: UseSite) -> Schema:
         if isinstance(expr, Path):
             with suppress(Problem):
                 return self.of(expr, site).schema
@@ -72,14 +72,14 @@ class Types:
             else "boolean"
         }
 
-    def of(self, path: Path, site: Site) -> Typed:
+    def of(self, path: Path, site: UseSite) -> Typed:
         """Raises a Problem at the first part of the path that cannot exist."""
         typed, used = self._root(path, site)
         for index in range(used, len(path.parts)):
             typed = _descend(typed, path, index)
         return typed
 
-    def _root(self, path: Path, site: Site) -> tuple[Typed, int]:
+    def _root(self, path: Path, site: UseSite) -> tuple[Typed, int]:
         draft, root = self._draft, str(path.parts[0])
         if site.kind == "rule" and not site.nodes and root not in ("args", "user", "calls"):
             return Typed.of(None), len(
@@ -96,7 +96,7 @@ class Types:
         if root == "item" and site.kind in ("work", "rule"):
             if source := self._list(site):
                 with suppress(Problem):
-                    items = self.of(source, Site("list", site.nodes))
+                    items = self.of(source, UseSite("list", site.nodes))
                     return Typed(resolve(items.schema.get("items"), items.root), items.root), 1
             if any(draft.nodes[node].has("for_each") for node in site.nodes):
                 return Typed.of(None), 1
@@ -119,7 +119,7 @@ class Types:
             return Typed.of(None), len(path.parts)
         raise self._unknown_root(path, site)
 
-    def _unknown_root(self, path: Path, site: Site) -> Problem:
+    def _unknown_root(self, path: Path, site: UseSite) -> Problem:
         root, where = str(path.parts[0]), path.span_of(0)
         if root == "args":
             return Problem(

@@ -42,17 +42,17 @@ if sys.platform != "win32":
 def _shut_down() -> None:
     async def cancel_everything() -> None:
         # Runs first: each waits for its write under way, which needs its own task and its connections.
-        await stop(asyncio.all_tasks() & set(_at_work), patience=None)
+        await stop(asyncio.all_tasks() & set(_at_work), timeout=None)
         await stop(asyncio.all_tasks() - {asyncio.current_task()})
 
     if os.getpid() in _loops:
         run_sync(cancel_everything())
 
 
-async def stop(tasks: Iterable["asyncio.Task[Any]"], patience: float | None = SHUTDOWN_SECONDS) -> None:
+async def stop(tasks: Iterable["asyncio.Task[Any]"], timeout: float | None = SHUTDOWN_SECONDS) -> None:
     """Cancel tasks and give them time to clean up."""
     if cancelled := [task for task in tasks if task.cancel()]:
-        await asyncio.wait(cancelled, timeout=patience)
+        await asyncio.wait(cancelled, timeout=timeout)
 
 
 @contextmanager

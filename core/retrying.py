@@ -16,7 +16,10 @@ LONGEST_BACKOFF = 8
 
 
 async def with_retries(
-    work: Callable[[], Awaitable[T]], retries: int, may_pass: Callable[[BaseException], bool], backoff: float
+    work: Callable[[], Awaitable[T]],
+    retries: int,
+    is_transient: Callable[[BaseException], bool],
+    backoff: float,
 ) -> T:
     """An error with a `retry_after` is waited out for that long instead."""
     try:
@@ -36,6 +39,6 @@ async def with_retries(
         )
 
     retrying = AsyncRetrying(
-        retry=retry_if_exception(may_pass), stop=stop_after_attempt(retries + 1), wait=wait, reraise=True
+        retry=retry_if_exception(is_transient), stop=stop_after_attempt(retries + 1), wait=wait, reraise=True
     )
     return await retrying(attempt)

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 # Control characters, surrogates, line separators, and the marks that reorder what a terminal shows.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
-MOST_LISTED = 20
+MAX_LISTED = 20
 
 
 def printable(text: str, escape: Callable[[str], str] = lambda character: ascii(character)[1:-1]) -> str:
@@ -24,8 +24,8 @@ def counted(count: int, noun: str) -> str:
 
 def listing(names: Iterable[object]) -> str:
     shown = list(map(str, names))
-    if len(shown) > MOST_LISTED:
-        shown[MOST_LISTED:] = [f"and {len(shown) - MOST_LISTED} more"]
+    if len(shown) > MAX_LISTED:
+        shown[MAX_LISTED:] = [f"and {len(shown) - MAX_LISTED} more"]
     return ", ".join(shown) or "none"
 
 

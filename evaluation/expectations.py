@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from handrail.core.data import canonical
+from handrail.core.expressions import as_text
 from handrail.evaluation.scenarios import Expected, fits
 from handrail.evaluation.trace import Happening, Trace
-from handrail.nodes.scope import as_text
 
 
 def indented(lines: Iterable[str]) -> Iterator[str]:

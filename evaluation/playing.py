@@ -5,25 +5,25 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from handrail.checkpointers import ledger, lifecycle, requests, runs
-from handrail.checkpointers.business_keys import Rule
-from handrail.checkpointers.database import Transaction
-from handrail.checkpointers.ledger import Write
-from handrail.checkpointers.runs import RunRecord
 from handrail.compiler.passes import Compiled
 from handrail.core.data import digest
 from handrail.core.errors import HandrailError
 from handrail.core.runs import Request, Run, Status
 from handrail.evaluation.scenarios import Answer, Scenario, fits
-from handrail.evaluation.stand_ins import RealTools, StandIns
+from handrail.evaluation.stubs import RealTools, StubbedServices
 from handrail.evaluation.trace import Trace, read_trace
 from handrail.nodes.plan import Plan
-from handrail.nodes.shapes import Mismatch
-from handrail.nodes.tools.tool import succeeded
 from handrail.runtime import operations
+from handrail.runtime.executor import Observer
 from handrail.runtime.inputs import new_run, start_as
 from handrail.runtime.services import Services
-from handrail.runtime.stretch import Observer
+from handrail.storage import ledger, lifecycle, requests, runs
+from handrail.storage.business_keys import Rule
+from handrail.storage.database import Transaction
+from handrail.storage.ledger import Write
+from handrail.storage.runs import RunRecord
+from handrail.tools.tool import succeeded
+from handrail.tools.validation import Mismatch
 
 THREAD = "scenario"
 
@@ -34,14 +34,14 @@ class Played:
     problems: list[str]
     """Where the scenario and the run did not meet."""
     unused: list[Answer]
-    stand_ins: StandIns
+    stubs: StubbedServices
 
 
 async def play(
     compiled: Compiled, scenario: Scenario, real: RealTools, live: Services | None = None
 ) -> Played:
     """The model is scripted, unless `live` provides one."""
-    services, unused, problems = StandIns(compiled, scenario, real, live), list(scenario.people), []
+    services, unused, problems = StubbedServices(compiled, scenario, real, live), list(scenario.people), []
     start = start_as(scenario.identity) | {"thread": THREAD}
     record = new_run(compiled.plan, compiled.text, scenario.input, start)
     with closing(services.database):

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-from handrail.checkpointers import business_keys
-from handrail.checkpointers.requests import EXPIRED, VOID, RequestRecord
 from handrail.compiler.passes import Compiled
 from handrail.core.errors import ConflictError, InputError
 from handrail.core.runs import AT_REST, Request, Status
@@ -14,15 +12,17 @@ from handrail.evaluation.expectations import observed
 from handrail.evaluation.playing import once_rules, play
 from handrail.evaluation.scenarios import Scenario
 from handrail.evaluation.trace import Happening, Trace
+from handrail.models.wire import text_of
 from handrail.nodes.agent import REFUSED
 from handrail.nodes.answers import read_arguments
-from handrail.nodes.models.wire import text_of
 from handrail.nodes.plan import Plan
-from handrail.nodes.state import Entry
-from handrail.nodes.tools.approval import IN_EARLIER_RUN, SIMILAR_KEY
-from handrail.nodes.tools.builtin import ASK_HUMAN
-from handrail.nodes.tools.gate import ONLY_ONCE
-from handrail.nodes.tools.tool import Tool
+from handrail.nodes.state import LogEntry
+from handrail.storage import business_keys
+from handrail.storage.requests import EXPIRED, VOID, RequestRecord
+from handrail.tools.approval import IN_EARLIER_RUN, SIMILAR_KEY
+from handrail.tools.builtin import ASK_HUMAN
+from handrail.tools.gate import ONLY_ONCE
+from handrail.tools.tool import Tool
 
 _WHOLE = AT_REST - {Status.CANCELLED}
 
@@ -50,7 +50,7 @@ async def replay(compiled: Compiled, recording: Trace) -> Replay:
         if recorded != replayed:
             causes = [each.cause() for each in played.trace.happenings if each.sentence()]
             why = causes[index] if index < len(causes) else next(iter(played.problems), None)
-            why = "; ".join(filter(None, [why, *played.stand_ins.unreachable.values()]))
+            why = "; ".join(filter(None, [why, *played.stubs.unreachable.values()]))
             return Replay(before[:index], recorded, replayed, why or None)
     return Replay(before)
 
@@ -87,8 +87,8 @@ def as_scenario(trace: Trace, plan: Plan) -> Scenario:
     return Scenario.model_validate(kept | {"expect": observed(trace)})
 
 
-def _turns(trace: Trace) -> dict[str, list[Entry]]:
-    turns: defaultdict[str, list[Entry]] = defaultdict(list)
+def _turns(trace: Trace) -> dict[str, list[LogEntry]]:
+    turns: defaultdict[str, list[LogEntry]] = defaultdict(list)
     names = {(each.entry["visit"], each.entry.get("id")): each.entry["tool"] for each in trace.of("call")}
     for each in trace.happenings:
         if each.kind == "model":
@@ -107,7 +107,7 @@ def is_the_models(failure: Happening) -> bool:
     return is_agents and failure.entry["message"].startswith(f"{node}: the model")
 
 
-def _turn(entry: Entry, names: dict[tuple[str, Any], Any]) -> Entry:
+def _turn(entry: LogEntry, names: dict[tuple[str, Any], Any]) -> LogEntry:
     calls = []
     for call in entry["message"].get("tool_calls", ()):
         name, text = call["function"]["name"], call["function"]["arguments"]
@@ -115,7 +115,7 @@ def _turn(entry: Entry, names: dict[tuple[str, Any], Any]) -> Entry:
         calls.append(
             {names.get((entry["visit"], call["id"])) or name: args if isinstance(args, dict) else text}
         )
-    turn: Entry = {"say": text} if (text := text_of(entry["message"]["content"])) or not calls else {}
+    turn: LogEntry = {"say": text} if (text := text_of(entry["message"]["content"])) or not calls else {}
     if len(calls) == 1 and isinstance(calls[0].get("final_answer"), dict) and "signature" not in entry:
         turn["result"] = calls.pop()["final_answer"]
     return (
@@ -125,12 +125,12 @@ def _turn(entry: Entry, names: dict[tuple[str, Any], Any]) -> Entry:
     )
 
 
-def _stubs(trace: Trace, plan: Plan) -> dict[str, list[Entry]]:
+def _stubs(trace: Trace, plan: Plan) -> dict[str, list[LogEntry]]:
     own = (tool for member in plan.family() for tool in member.registry.tools.values())
     inside = {
         tool.name for tool in own if isinstance(tool, Tool) and (tool.flow or tool.source == ASK_HUMAN.source)
     }
-    stubs: defaultdict[str, list[Entry]] = defaultdict(list)
+    stubs: defaultdict[str, list[LogEntry]] = defaultdict(list)
     for each in trace.happenings:
         entry = each.entry
         if each.kind == "request" and (request := entry["record"].request).kind == "outcome_unknown":
@@ -145,13 +145,13 @@ def _stubs(trace: Trace, plan: Plan) -> dict[str, list[Entry]]:
     return {name: found for name, found in stubs.items() if name in known}
 
 
-def _answers(trace: Trace) -> list[Entry]:
+def _answers(trace: Trace) -> list[LogEntry]:
     records: list[RequestRecord] = [each.entry["record"] for each in trace.of("request")]
-    answers: list[Entry] = []
+    answers: list[LogEntry] = []
     for record in (record for record in records if record.decision not in (None, VOID)):
         request = record.request
         decided = {"decision": record.decision, "by": record.decided_by}
-        answer: Entry = {"decision": "expire"} if record.decision == EXPIRED else decided
+        answer: LogEntry = {"decision": "expire"} if record.decision == EXPIRED else decided
         answer |= {"for": request.tool or request.node} | ({"args": request.args} if request.args else {})
         answers.append(answer | ({} if record.value is None else {"value": record.value}))
     return answers + [{"decision": "resume"}] * trace.record.resumptions

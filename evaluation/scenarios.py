@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from handrail.core.identity import Identity
 from handrail.core.runs import Status
 from handrail.core.text import listing
-from handrail.nodes.models.wire import MOST_TOKENS
+from handrail.models.wire import MAX_TOKENS
 
 REAL = "real"
 
@@ -42,7 +42,7 @@ def _named_call(value: Any) -> Any:
     return value
 
 
-Count = Annotated[int, Field(ge=0, lt=MOST_TOKENS)]
+Count = Annotated[int, Field(ge=0, lt=MAX_TOKENS)]
 OneOrMore = BeforeValidator(_as_list)
 Calls = Annotated[list[Annotated[dict[str, dict[str, Any] | None], BeforeValidator(_named_call)]], OneOrMore]
 

@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from handrail.checkpointers.location import open_database
 from handrail.compiler.passes import Compiled
 from handrail.core.errors import ConfigError, InputError
 from handrail.core.loops import all_of
@@ -16,8 +15,9 @@ from handrail.evaluation.expectations import call_fits, describe_call, differenc
 from handrail.evaluation.playing import Played, play
 from handrail.evaluation.replay import is_the_models, replay
 from handrail.evaluation.scenarios import Expected, Scenario
-from handrail.evaluation.stand_ins import RealTools
+from handrail.evaluation.stubs import RealTools
 from handrail.runtime.services import Services
+from handrail.storage.location import open_database
 
 Figures = dict[str, float | None]
 
@@ -92,7 +92,7 @@ async def evaluate(
 
 def _check_setup(played: Played) -> None:
     """Figures from a wrong key, or without a server's tools, would say nothing of the model."""
-    faults = list(played.stand_ins.unreachable.values())
+    faults = list(played.stubs.unreachable.values())
     if not played.trace.run.usage.model_calls:
         faults += [each.entry["message"] for each in played.trace.of("failure") if is_the_models(each)]
     if faults:
@@ -102,7 +102,7 @@ def _check_setup(played: Played) -> None:
 def _judged(case: Scenario, played: Played, seconds: float, is_replayable: bool) -> Trial:
     expect, trace = case.expect, played.trace
     found, usage = observed(trace), trace.run.usage
-    writes = [call for call in found["calls"] if call.keys() <= played.stand_ins.writes]
+    writes = [call for call in found["calls"] if call.keys() <= played.stubs.writes]
     shortfalls = [
         *differences(expect.model_copy(update={"calls": None, "refused": None}), trace),
         *played.problems,

@@ -80,9 +80,9 @@ def _parts_of_scenarios(path: Path) -> Iterator[Part]:
     """A request does not name its agent, so that is told by the longest fixed piece of its prompt."""
     from handrail.compiler.language.templates import Template
     from handrail.compiler.passes import compile_plan
+    from handrail.core.expressions import as_text
     from handrail.evaluation.files import read_scenarios
     from handrail.nodes.plan import Agent
-    from handrail.nodes.scope import as_text
 
     plan, phrases = compile_plan(flow_for(path)).plan, {}
     for node in (node for member in plan.family() for node in member.workers()):

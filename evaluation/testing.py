@@ -12,7 +12,7 @@ from handrail.evaluation.files import read_scenarios
 from handrail.evaluation.names import flow_for
 from handrail.evaluation.playing import play
 from handrail.evaluation.scenarios import Scenario
-from handrail.evaluation.stand_ins import NO_TURN
+from handrail.evaluation.stubs import NO_TURN
 from handrail.evaluation.trace import Trace
 from handrail.nodes.plan import Join
 
@@ -46,7 +46,7 @@ class Suite:
         except HandrailError as error:
             failure = str(error)
         else:
-            self._routes_taken |= played.stand_ins.routes_taken
+            self._routes_taken |= played.stubs.routes_taken
             messages = (each.entry["message"] for each in played.trace.of("failure"))
             problems = [
                 *(message for message in messages if message.endswith(NO_TURN)),

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from handrail.checkpointers import checkpoints, lifecycle, requests
-from handrail.checkpointers.database import Database
-from handrail.checkpointers.requests import VOID, RequestRecord
-from handrail.checkpointers.runs import RunRecord
 from handrail.checkpointers.saver import SqlSaver
 from handrail.core.data import canonical
 from handrail.core.runs import Run
-from handrail.evaluation.stand_ins import NO_TURN, label
+from handrail.evaluation.stubs import NO_TURN, label
 from handrail.nodes.journal import Journal, Visit
-from handrail.nodes.state import Entry
+from handrail.nodes.state import LogEntry
+from handrail.storage import checkpoints, lifecycle, requests
+from handrail.storage.database import Database
+from handrail.storage.requests import VOID, RequestRecord
+from handrail.storage.runs import RunRecord
 
 _REFUSALS = {"bad_arguments": "wrong arguments", "refused": "refused", "rejected": "rejected"}
 
@@ -24,7 +24,7 @@ class Happening(NamedTuple):
     """visit, model, call, request, failure, retry or result."""
     node: str
     """With its item's index."""
-    entry: Entry
+    entry: LogEntry
     is_inner: bool
     """It is in a sub-flow, a composite tool or an item."""
 
@@ -116,7 +116,7 @@ def _lapsed(record: RequestRecord) -> bool:
 class _Walk:
     """Inner frames and requests are placed by their slots, which hold a visit and a call's position in it."""
 
-    def __init__(self, logs: dict[str, list[Entry]], asked: list[RequestRecord]) -> None:
+    def __init__(self, logs: dict[str, list[LogEntry]], asked: list[RequestRecord]) -> None:
         self._logs = logs
         self._under: defaultdict[str, defaultdict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
         inner = sorted(filter(None, logs), key=lambda path: (len(path), path))
@@ -137,7 +137,7 @@ class _Walk:
             if not visit.is_join:
                 yield from self._visit(path, visit, entries[visit.id])
 
-    def _visit(self, path: str, visit: Visit, entries: list[Entry]) -> Iterator[Happening]:
+    def _visit(self, path: str, visit: Visit, entries: list[LogEntry]) -> Iterator[Happening]:
         node, unplaced = label(visit.node, path), self._under[path + visit.id]
 
         def at(*positions: str) -> Iterator[Happening]:

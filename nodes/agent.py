@@ -13,39 +13,39 @@ from langchain_core.runnables.config import var_child_runnable_config
 
 from handrail.core.data import digest
 from handrail.core.runs import Status
+from handrail.core.signals import Failure
 from handrail.core.tracing import span
-from handrail.nodes import budget
+from handrail.models.interface import CUT_OFF, Meter, ModelError, Overrun, Prompt, Reply, has_callbacks
+from handrail.models.wire import text_of
+from handrail.nodes import limits
 from handrail.nodes.answers import echo, object_in, read_arguments, without_thinking
 from handrail.nodes.journal import Visit
-from handrail.nodes.models.interface import CUT_OFF, Meter, ModelError, Overrun, Prompt, Reply, has_callbacks
-from handrail.nodes.models.wire import text_of
 from handrail.nodes.plan import Agent, ModelPlan
 from handrail.nodes.prompts import window_for
-from handrail.nodes.shapes import Mismatch
-from handrail.nodes.signals import Failure
-from handrail.nodes.step import Step, tools_node
 from handrail.nodes.tokens import TokenEvents
-from handrail.nodes.tools.tool import failed
-from handrail.nodes.tools.toolbox import toolbox_for
+from handrail.nodes.toolbox import toolbox_for
+from handrail.nodes.update import Update, tools_node
 from handrail.nodes.window import tokens_in
+from handrail.tools.tool import failed
+from handrail.tools.validation import Mismatch
 
 log = logging.getLogger("handrail")
-MOST_REPAIRS = 2
+MAX_REPAIRS = 2
 REFUSED = "refused:"
-MOST_MISTAKES = 3
+MAX_MISTAKES = 3
 
 
-async def think(agent: Agent, step: Step, visit: Visit) -> str | None:
-    frame = step.frame
-    step.announce(visit)
-    _check_visit_limits(agent, step, visit)
-    await budget.check_spending(frame)
+async def think(agent: Agent, update: Update, visit: Visit) -> str | None:
+    frame = update.frame
+    update.announce(visit)
+    _check_visit_limits(agent, update, visit)
+    await limits.check_spending(frame)
     toolbox = await toolbox_for(agent, frame, visit)
     window = await window_for(agent, frame, visit, toolbox.answer_name)
     messages, tools = window.messages(), toolbox.offer(window.task, visit)
     frame.become(Status.PLANNING)
     tokens = TokenEvents(frame, visit) if frame.run.wants_tokens else None
-    reply = await _ask(agent, step, Prompt(messages, tools, step.config, agent.name, frame.path, tokens))
+    reply = await _ask(agent, update, Prompt(messages, tools, update.config, agent.name, frame.path, tokens))
     if tokens:
         tokens.flush()
 
@@ -66,57 +66,57 @@ async def think(agent: Agent, step: Step, visit: Visit) -> str | None:
         signature = digest(
             [(name, str(args) if isinstance(args, Mismatch) else args) for name, args in proposals]
         )
-        step.record(visit, "model", message=reply.message, signature=signature[:12], **details)
+        update.record(visit, "model", message=reply.message, signature=signature[:12], **details)
         frame.become(Status.TOOL_PENDING)
-        step.write_follows = all(name in toolbox.writes for name, _ in proposals)
+        update.write_follows = all(name in toolbox.writes for name, _ in proposals)
         return tools_node(agent.name)
-    step.record(visit, "model", message=reply.message, **details)
+    update.record(visit, "model", message=reply.message, **details)
     try:
-        step.finish(visit, _result(agent, reply, [args for _, args in proposals]))
+        update.finish(visit, _result(agent, reply, [args for _, args in proposals]))
     except Mismatch as mismatch:
         how = f"Call {toolbox.answer_name} with your result." if agent.output else "Answer again, in text."
         complaint = f"That answer cannot be used ({mismatch}). {how}"
         for call in calls:
-            step.record(
+            update.record(
                 visit, "call", id=call["id"], tool=None, result=failed(complaint), repair=call is calls[0]
             )
         if not calls:
-            step.record(visit, "repair", text=complaint)
+            update.record(visit, "repair", text=complaint)
         return agent.name
     return None
 
 
-def _check_visit_limits(agent: Agent, step: Step, visit: Visit) -> None:
-    if visit.repairs > MOST_REPAIRS or visit.mistakes > MOST_MISTAKES:
+def _check_visit_limits(agent: Agent, update: Update, visit: Visit) -> None:
+    if visit.repairs > MAX_REPAIRS or visit.mistakes > MAX_MISTAKES:
         last = next(
             entry
             for entry in reversed(visit.transcript)
             if entry["kind"] == "repair" or entry.get("mistake") or entry.get("repair")
         )
         told = last.get("text") or last["result"]["error"]
-        what = f"gave no usable result after {MOST_REPAIRS} repairs"
-        if visit.mistakes > MOST_MISTAKES:
+        what = f"gave no usable result after {MAX_REPAIRS} repairs"
+        if visit.mistakes > MAX_MISTAKES:
             what = f"had a call refused or broken in {visit.mistakes} turns in a row"
         raise Failure(
             "tool_error", f"{agent.name} {what}. It was last told: {told}", bool(last.get("transient"))
         )
-    if visit.steps >= (limit := step.frame.plan.limits.max_steps):
+    if visit.steps >= (limit := update.frame.plan.limits.max_steps):
         raise Failure("limit", f"{agent.name} has made max_steps ({limit}) model calls without finishing")
 
 
-async def _ask(agent: Agent, step: Step, prompt: Prompt) -> Reply:
+async def _ask(agent: Agent, update: Update, prompt: Prompt) -> Reply:
     problems = []
     for model in agent.model.chain():
         if prompt.tokens:
             prompt.tokens.start_over()
         try:
-            reply = await _ask_one(agent, step, model, prompt)
+            reply = await _ask_one(agent, update, model, prompt)
         except TimeoutError:
-            await step.frame.run.lease.renew()  # which fails, if the call was cut short by a cancellation
-            await budget.seconds_left(step.frame)
+            await update.frame.run.lease.renew()  # which fails, if the call was cut short by a cancellation
+            await limits.seconds_left(update.frame)
             problems.append(f"the model '{model.name}' did not answer before the deadline")
         except Overrun:
-            await budget.check_spending(step.frame)  # which names the limit
+            await limits.check_spending(update.frame)  # which names the limit
             problems.append(f"the model '{model.name}' went on past the run's limits")
         except ModelError as error:
             problems.append(f"the model '{model.name}' {error}")
@@ -130,12 +130,12 @@ async def _ask(agent: Agent, step: Step, prompt: Prompt) -> Reply:
     raise Failure("agent_error", f"{agent.name}: {'; '.join(problems)}", retryable=True)
 
 
-async def _ask_one(agent: Agent, step: Step, model: ModelPlan, prompt: Prompt) -> Reply:
-    frame, reply = step.frame, None
-    seconds_left, started = await budget.seconds_left(frame), time.monotonic()
+async def _ask_one(agent: Agent, update: Update, model: ModelPlan, prompt: Prompt) -> Reply:
+    frame, reply = update.frame, None
+    seconds_left, started = await limits.seconds_left(frame), time.monotonic()
     client, meter = (
         frame.run.services.model(model),
-        Meter(await budget.check_spending(frame, (model.price or (0, 0))[1])),
+        Meter(await limits.check_spending(frame, (model.price or (0, 0))[1])),
     )
     prompt = replace(prompt, meter=meter)
     with span("chat", client.id) as attributes, _without_step_config(prompt):
@@ -153,11 +153,11 @@ async def _ask_one(agent: Agent, step: Step, model: ModelPlan, prompt: Prompt) -
             )
             attributes["error.type"] = None if reply else "model_error"
             if not reply and meter.tokens:
-                _count(step, model, tokens_in([prompt.messages, prompt.tools]), math.ceil(meter.tokens))
+                _count(update, model, tokens_in([prompt.messages, prompt.tools]), math.ceil(meter.tokens))
         # Estimated when the provider reports no usage, so that limits still bite.
         sent = reply.input_tokens or tokens_in([prompt.messages, prompt.tools])
         received = reply.output_tokens or tokens_in(reply.message)
-        _count(step, model, sent, received + meter.wasted)
+        _count(update, model, sent, received + meter.wasted)
         attributes["gen_ai.usage.input_tokens"], attributes["gen_ai.usage.output_tokens"] = sent, received
         attributes["gen_ai.response.finish_reasons"] = [str(reply.finish_reason)]
     return Reply(reply.message, reply.finish_reason, sent, received)
@@ -165,7 +165,7 @@ async def _ask_one(agent: Agent, step: Step, model: ModelPlan, prompt: Prompt) -
 
 @contextmanager
 def _without_step_config(prompt: Prompt) -> Iterator[None]:
-    """Timers and connections keep the context that they were made in, and with it the whole step."""
+    """Timers and connections keep the context that they were made in, and with it the whole update."""
     earlier = var_child_runnable_config.set(prompt.config if has_callbacks(prompt.config) else None)
     try:
         yield
@@ -173,8 +173,8 @@ def _without_step_config(prompt: Prompt) -> Iterator[None]:
         var_child_runnable_config.reset(earlier)
 
 
-def _count(step: Step, model: ModelPlan, sent: int, received: int) -> None:
-    usage = step.frame.run.record.usage
+def _count(update: Update, model: ModelPlan, sent: int, received: int) -> None:
+    usage = update.frame.run.record.usage
     usage.model_calls += 1
     usage.input_tokens += sent
     usage.output_tokens += received

@@ -5,10 +5,10 @@ from itertools import islice
 from typing import Any
 
 from handrail.core.data import JSON_DECODER, TooManyDigits, from_json, to_json
-from handrail.nodes.models.wire import text_of
-from handrail.nodes.shapes import Mismatch
+from handrail.models.wire import text_of
+from handrail.tools.validation import Mismatch
 
-MOST_OBJECTS_TRIED = 50
+MAX_OBJECTS_TRIED = 50
 MAX_WIRE_NAME = 64
 THINKING_STARTS, THINKING_ENDS = "<think>", "</think>"
 
@@ -61,7 +61,7 @@ def object_in(text: str) -> Any:
     """The one JSON object in a text, which may stand in a code fence or a sentence, but not in a thought."""
     text = text.rpartition(THINKING_ENDS)[2].partition(THINKING_STARTS)[0]
     found, position, around = [], 0, ""
-    for start in islice(re.finditer(r'\{\s*["}]', text), MOST_OBJECTS_TRIED):
+    for start in islice(re.finditer(r'\{\s*["}]', text), MAX_OBJECTS_TRIED):
         if start.start() >= position:
             around += text[position : start.start()] + "_"
             try:

@@ -9,28 +9,28 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
 
-from handrail.checkpointers import audit, leases, requests
-from handrail.checkpointers.database import Database
-from handrail.checkpointers.leases import Lease
-from handrail.checkpointers.precedents import Rerun
-from handrail.checkpointers.requests import RequestRecord
-from handrail.checkpointers.runs import RunRecord
 from handrail.checkpointers.saver import Session
 from handrail.core.data import pack
 from handrail.core.events import Event, EventKind
 from handrail.core.identity import Identity
 from handrail.core.runs import Status
+from handrail.core.signals import Failure
 from handrail.nodes.journal import Journal, Visit
 from handrail.nodes.plan import ModelPlan, Plan
-from handrail.nodes.signals import Failure
-from handrail.nodes.tools.cache import ReadCache
-from handrail.nodes.tools.registry import Bindings
-from handrail.nodes.tools.tool import Tool, Unavailable
 from handrail.nodes.window import Block
+from handrail.storage import audit, leases, requests
+from handrail.storage.database import Database
+from handrail.storage.leases import Lease
+from handrail.storage.precedents import Rerun
+from handrail.storage.requests import RequestRecord
+from handrail.storage.runs import RunRecord
+from handrail.tools.cache import ReadCache
+from handrail.tools.registry import Bindings
+from handrail.tools.tool import Tool, Unavailable
 
 if TYPE_CHECKING:
-    from handrail.nodes.models.interface import Model
-    from handrail.nodes.tools.toolbox import Toolbox
+    from handrail.models.interface import Model
+    from handrail.nodes.toolbox import Toolbox
 
 log = logging.getLogger("handrail")
 FRAME_KEY = "__handrail_frame"

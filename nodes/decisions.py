@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from handrail.checkpointers import requests
-from handrail.checkpointers.requests import RequestRecord
-from handrail.checkpointers.runs import RunRecord
 from handrail.core.data import digest, plain
 from handrail.core.errors import ConfigError, ConflictError, InputError, PermissionDeniedError
 from handrail.core.runs import FINAL
 from handrail.core.text import listing
 from handrail.nodes.guards import Decider, guards_of
 from handrail.nodes.plan import Agent, Each, Plan, Review
-from handrail.nodes.shapes import Mismatch, SchemaShape, Shape
-from handrail.nodes.tools.tool import Unavailable
+from handrail.storage import requests
+from handrail.storage.requests import RequestRecord
+from handrail.storage.runs import RunRecord
+from handrail.tools.tool import Unavailable
+from handrail.tools.validation import Mismatch, SchemaShape, Shape
 
 _NEEDS_VALUE = {"edit": "the arguments to change, as a JSON object", "answer": "the answer"}
 _REVIEW_RESULT = SchemaShape(

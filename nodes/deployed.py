@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from handrail.nodes.plan import Plan
-from handrail.nodes.tools.tool import Rules, logical_name
+from handrail.tools.tool import Rules, logical_name
 
 
 class Binding(NamedTuple):

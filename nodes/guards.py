@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from handrail.checkpointers.requests import RequestRecord
 from handrail.core.graphs import reachable
 from handrail.core.identity import ANONYMOUS
 from handrail.nodes import deployed
 from handrail.nodes.deployed import Binding
 from handrail.nodes.plan import Agent, Plan, Review
+from handrail.storage.requests import RequestRecord
 
 MCP_NODE = "mcp"
 """What an MCP client's calls are recorded under."""

@@ -8,9 +8,6 @@ from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
-from handrail.checkpointers import requests
-from handrail.checkpointers.database import Transaction
-from handrail.checkpointers.requests import RequestRecord
 from handrail.core.data import to_utf8
 from handrail.core.errors import HandrailError, InputError, NotFoundError
 from handrail.core.identity import ANONYMOUS, checked_id
@@ -18,6 +15,9 @@ from handrail.core.runs import Request
 from handrail.nodes.context import ActiveRun, Frame
 from handrail.nodes.decisions import checked_value
 from handrail.nodes.guards import Decider
+from handrail.storage import requests
+from handrail.storage.database import Transaction
+from handrail.storage.requests import RequestRecord
 
 
 class _Answer(NamedTuple):

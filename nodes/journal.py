@@ -7,11 +7,11 @@ from typing import Any
 
 from handrail.core.data import digest
 from handrail.nodes.plan import NOTIFY_HUMAN
-from handrail.nodes.state import Entry
+from handrail.nodes.state import LogEntry
 from handrail.nodes.window import Window
 
 
-def arrival(node: str, after: Iterable[str], **details: Any) -> Entry:
+def arrival(node: str, after: Iterable[str], **details: Any) -> LogEntry:
     """The entry that opens a visit. Its id follows from its place in the run, so a replay gets the same."""
     after = sorted(after)
     return {"kind": "visit", "visit": f"{node}#{digest(node, after)[:12]}", "after": after, **details}
@@ -36,10 +36,10 @@ class Visit:
     current: list["Visit"] = field(default_factory=list, repr=False)
     """`history` without what came from an earlier visit of a node that a loop has run again."""
     is_leaf: bool = True
-    transcript: list[Entry] = field(default_factory=list)
-    calls: list[Entry] = field(default_factory=list)
+    transcript: list[LogEntry] = field(default_factory=list)
+    calls: list[LogEntry] = field(default_factory=list)
     unanswered: list[dict[str, Any]] = field(default_factory=list)
-    items: dict[int, Entry] = field(default_factory=dict)
+    items: dict[int, LogEntry] = field(default_factory=dict)
     items_started: int = 0
     done: bool = False
     result: Any = None
@@ -47,7 +47,7 @@ class Visit:
     """The result without what tools' `fields` hide."""
     shown: str | None = None
     """The result as later agents see it, if a tool's rules narrowed it."""
-    failure: Entry | None = None
+    failure: LogEntry | None = None
     turns: int = 0
     retries: int = 0
     escalations: int = 0
@@ -80,7 +80,7 @@ class Visit:
             current = [visit for visit in current if previous.isdisjoint(visit.history)]
         self.history, self.current = [*history, self], [*current, self]
 
-    def apply(self, entry: Entry) -> None:
+    def apply(self, entry: LogEntry) -> None:
         match entry["kind"]:
             case "model":
                 self._begin_turn(entry)
@@ -111,7 +111,7 @@ class Visit:
             case "retry":
                 self._retry()
 
-    def _begin_turn(self, entry: Entry) -> None:
+    def _begin_turn(self, entry: LogEntry) -> None:
         self.transcript.append(entry)
         self.turns, self.steps, self._erred = self.turns + 1, self.steps + 1, False
         self.unanswered = entry["message"].get("tool_calls", [])
@@ -131,24 +131,24 @@ class Journal:
     def __init__(self) -> None:
         self.visits: dict[str, Visit] = {}
         self._read = 0
-        self._recorded: dict[int, Entry] = {}
+        self._recorded: dict[int, LogEntry] = {}
 
     def __del__(self) -> None:
         for visit in self.visits.values():  # each is in its own history, so only a collection would free it
             visit.history = visit.current = []
 
-    def record(self, entry: Entry) -> None:
+    def record(self, entry: LogEntry) -> None:
         """Take in an entry at once, before it comes back in the graph's state."""
         self._recorded[id(entry)] = entry
         self._apply(entry)
 
-    def catch_up(self, log: list[Entry]) -> None:
+    def catch_up(self, log: list[LogEntry]) -> None:
         for entry in log[self._read :]:
             if self._recorded.pop(id(entry), None) is None:
                 self._apply(entry)
         self._read = len(log)
 
-    def _apply(self, entry: Entry) -> None:
+    def _apply(self, entry: LogEntry) -> None:
         if entry["kind"] == "start":  # a graph that is invoked directly keeps its earlier runs' logs
             self.visits.clear()
         elif entry["kind"] == "visit":
@@ -157,7 +157,7 @@ class Journal:
         else:
             self.visits[entry["visit"]].apply(entry)
 
-    def _open(self, entry: Entry) -> Visit:
+    def _open(self, entry: LogEntry) -> Visit:
         parents = [self.visits[parent] for parent in entry["after"]]
         rounds, taken = 0, Counter[str]()
         for parent in parents:

@@ -7,17 +7,17 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
-from handrail.nodes.scope import Arguments, Condition, Expression
-from handrail.nodes.shapes import Shape
-from handrail.nodes.signals import Trigger
-from handrail.nodes.tools.registry import Registry, RemoteTool
-from handrail.nodes.tools.servers import Server
-from handrail.nodes.tools.tool import Tool, logical_name
+from handrail.core.expressions import Arguments, Condition, Expression
+from handrail.core.signals import Trigger
+from handrail.tools.registry import Registry, RemoteTool
+from handrail.tools.servers import Server
+from handrail.tools.tool import Tool, logical_name
+from handrail.tools.validation import Shape
 
 NOTIFY_HUMAN = "notify.human"
 UNDO = "undo"
 FAIL = "fail"
-MOST_ITEMS = 10_000
+MAX_ITEMS = 10_000
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from handrail.checkpointers import memory
 from handrail.core.data import to_json
+from handrail.core.expressions import as_text
 from handrail.core.identity import ANONYMOUS
 from handrail.core.narrowing import HIDDEN
 from handrail.nodes.context import Frame
 from handrail.nodes.journal import Visit
 from handrail.nodes.plan import Agent
-from handrail.nodes.scope import as_text
-from handrail.nodes.scopes import VisitScope
-from handrail.nodes.state import Entry
+from handrail.nodes.resolvers import VisitScope
+from handrail.nodes.state import LogEntry
 from handrail.nodes.window import Message, Window, tokens_in
+from handrail.storage import memory
 
-MOST_MEMORIES = 50
+MAX_MEMORIES = 50
 MEMORY_SHARE = 0.25
 
 
@@ -43,7 +43,7 @@ async def _remembered(frame: Frame) -> str:
         return ""
     entries = await frame.run.services.database.read(memory.find, identity.tenant, identity.user)
     lines, room = [], frame.plan.limits.max_context * MEMORY_SHARE
-    for entry in entries[:MOST_MEMORIES]:
+    for entry in entries[:MAX_MEMORIES]:
         line = f"\n- {entry.key}: {to_json(entry.value)}"
         if (size := tokens_in(line)) <= room:
             lines.append(line)
@@ -96,7 +96,7 @@ def _without(items: list[Any] | None, value: Any) -> Any:
     )
 
 
-def as_message(entry: Entry) -> Message:
+def as_message(entry: LogEntry) -> Message:
     if entry["kind"] == "model":
         message: Message = entry.get("echo") or entry["message"]
         return message

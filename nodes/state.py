@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
 
-Entry = dict[str, Any]
+LogEntry = dict[str, Any]
 """One fact about a visit. `kind` says which; `journal.Visit` reads them all."""
 
 
@@ -19,10 +19,10 @@ class Ending(NamedTuple):
     """The text for a model, if that is not simply the result."""
 
     @classmethod
-    def of(cls, entry: Entry) -> "Ending":
+    def of(cls, entry: LogEntry) -> "Ending":
         return cls(entry["result"], entry.get("visible", entry["result"]), entry.get("shown"))
 
-    def details(self) -> Entry:
+    def details(self) -> LogEntry:
         visible = (
             {} if self.visible is self.result or self.visible == self.result else {"visible": self.visible}
         )
@@ -45,7 +45,7 @@ def move(places: dict[str, Any], moves: dict[str, Any]) -> dict[str, Any]:
 
 
 class State(TypedDict):
-    log: Annotated[list[Entry], operator.add]
+    log: Annotated[list[LogEntry], operator.add]
     """All that has happened in the run. It only grows, so a checkpoint stores just its new end."""
     active: Annotated[dict[str, Place], move]
     """By visit. Several entries are parallel branches."""

@@ -2,48 +2,48 @@
 
 from collections.abc import Iterator
 
-from handrail.checkpointers import requests
 from handrail.core.data import to_json
+from handrail.core.expressions import as_text
 from handrail.core.loops import all_of
 from handrail.core.narrowing import HIDDEN
-from handrail.nodes import budget
-from handrail.nodes.acting import make_call
-from handrail.nodes.children import run_child, visible_input
+from handrail.core.signals import Failure, Pause
+from handrail.nodes import limits
 from handrail.nodes.journal import Visit
-from handrail.nodes.plan import MOST_ITEMS, Each, FlowStep, ToolStep
-from handrail.nodes.scope import as_text
-from handrail.nodes.scopes import VisitScope, narrowed_call
-from handrail.nodes.shapes import Mismatch
-from handrail.nodes.signals import Failure, Pause
+from handrail.nodes.plan import MAX_ITEMS, Each, FlowStep, ToolStep
+from handrail.nodes.resolvers import VisitScope, narrowed_call
 from handrail.nodes.state import Ending
-from handrail.nodes.step import Step
-from handrail.nodes.tools.call import Call, without_advice
+from handrail.nodes.subgraphs import run_child, visible_input
+from handrail.nodes.tool_node import make_call
+from handrail.nodes.update import Update
+from handrail.storage import requests
+from handrail.tools.call import Call, without_advice
+from handrail.tools.validation import Mismatch
 
 
-async def call_tool(node: ToolStep, step: Step, visit: Visit) -> None:
-    frame = step.frame
-    step.announce(visit)
+async def call_tool(node: ToolStep, update: Update, visit: Visit) -> None:
+    frame = update.frame
+    update.announce(visit)
     if not visit.handles:  # a fallback may run after the deadline
-        await budget.seconds_left(frame)
+        await limits.seconds_left(frame)
     tool = await frame.run.tool(frame.plan, node.tool)
     scope, position = VisitScope(frame, visit, with_stale=True), str(len(visit.calls))
     args, hidden = node.args.fill(scope, tool.arguments.schema), node.args.differing(scope, scope.narrowed())
     entry = await make_call(Call(VisitScope(frame, visit), frame.plan, tool, position, args, hidden=hidden))
-    step.record(visit, "call", **entry)
+    update.record(visit, "call", **entry)
     if not entry["result"]["success"]:
         raise Failure(
             "tool_error",
             f"step {node.name} failed: {without_advice(entry['result']['error'])}",
             "transient" in entry,
         )
-    step.end(
+    update.end(
         visit, Ending(entry["result"]["data"], narrowed_call(entry)["result"]["data"], entry.get("shown"))
     )
 
 
-async def call_flow(node: FlowStep, step: Step, visit: Visit) -> None:
-    frame = step.frame
-    step.announce(visit)
+async def call_flow(node: FlowStep, update: Update, visit: Visit) -> None:
+    frame = update.frame
+    update.announce(visit)
     scope = VisitScope(frame, visit, with_stale=True)
     args = node.args.fill(scope, node.shape.schema)
     try:
@@ -54,36 +54,38 @@ async def call_flow(node: FlowStep, step: Step, visit: Visit) -> None:
         raise Failure("tool_error", f"step {node.name} does not fit its flow's input: {mismatch}") from None
     visible = visible_input(node.flow, given, node.args.differing(scope, scope.narrowed()))
     given, path = given if node.flow.input else given["input"], f"{frame.path}{visit.id}>"
-    step.end(visit, await run_child(frame, visit, node.flow, path, given, visible=visible))
+    update.end(visit, await run_child(frame, visit, node.flow, path, given, visible=visible))
 
 
-async def for_each(node: Each, step: Step, visit: Visit) -> None:
-    scope = VisitScope(step.frame, visit, with_stale=True)
+async def for_each(node: Each, update: Update, visit: Visit) -> None:
+    scope = VisitScope(update.frame, visit, with_stale=True)
     items = node.items.value(scope)
-    if not isinstance(items, list) or len(items) > MOST_ITEMS:
+    if not isinstance(items, list) or len(items) > MAX_ITEMS:
         found = (
             f"{len(items)} items"
             if isinstance(items, list)
             else as_text(node.items.value(scope.narrowed()))[:100]
         )
         raise Failure(
-            "agent_error", f"for_each of {node.name} needs a list of at most {MOST_ITEMS} items, not {found}"
+            "agent_error", f"for_each of {node.name} needs a list of at most {MAX_ITEMS} items, not {found}"
         )
-    await _Round(node, step, visit, items, node.items.value(scope.narrowed())).run()
+    await _Round(node, update, visit, items, node.items.value(scope.narrowed())).run()
     endings = [Ending.of(visit.items[index]) for index in range(len(items))]
     shown = None
     if any(ending.shown for ending in endings):
         shown = f"[{','.join(ending.shown or to_json(ending.result) for ending in endings)}]"
-    step.end(visit, Ending([each.result for each in endings], [each.visible for each in endings], shown))
+    update.end(visit, Ending([each.result for each in endings], [each.visible for each in endings], shown))
 
 
 class _Round:
     """Takes every unfinished item as far as it will go. After a failure no new item starts."""
 
-    def __init__(self, node: Each, step: Step, visit: Visit, items: list[object], visible: object) -> None:
+    def __init__(
+        self, node: Each, update: Update, visit: Visit, items: list[object], visible: object
+    ) -> None:
         self._visible = visible if isinstance(visible, list) else [HIDDEN] * len(items)
-        self._node, self._step, self._visit, self._items = node, step, visit, items
-        self._path = f"{step.frame.path}{visit.id}["
+        self._node, self._update, self._visit, self._items = node, update, visit, items
+        self._path = f"{update.frame.path}{visit.id}["
         self._started = visit.items_started
         self._waiting: list[str] = []
         self._failures: list[Failure] = []
@@ -98,8 +100,8 @@ class _Round:
             await all_of([self._work(todo, still_waiting) for _ in range(self._node.concurrency)])
         if len(visit.items) == len(self._items):
             return
-        self._step.record(visit, "items_started", count=self._started)
-        if self._failures and not await self._step.frame.run.awaits_outcome(self._waiting):
+        self._update.record(visit, "items_started", count=self._started)
+        if self._failures and not await self._update.frame.run.awaits_outcome(self._waiting):
             raise min(self._failures, key=lambda failure: failure.retryable)
         raise Pause(*self._waiting)
 
@@ -110,7 +112,7 @@ class _Round:
 
     async def _items_still_waiting(self) -> dict[int, list[str]]:
         """Items with no news are not even loaded, or n decisions would cost n squared."""
-        run, request_ids = self._step.frame.run, self._step.active[self._visit.id].get("waiting")
+        run, request_ids = self._update.frame.run, self._update.active[self._visit.id].get("waiting")
         if not request_ids:
             return {}
         by_item: dict[int, list[str]] = {}
@@ -125,7 +127,7 @@ class _Round:
         return {index: ids for index, ids in by_item.items() if index not in with_news}
 
     async def _work(self, todo: Iterator[int], still_waiting: dict[int, list[str]]) -> None:
-        frame, visit = self._step.frame, self._visit
+        frame, visit = self._update.frame, self._visit
         for index in todo:
             try:
                 if index in still_waiting:
@@ -143,7 +145,7 @@ class _Round:
                     items=self._items,
                     visible=visible,
                 )
-                self._step.record(visit, "item", index=index, **ending.details())
+                self._update.record(visit, "item", index=index, **ending.details())
             except Pause as pause:
                 self._waiting += pause.request_ids
             except Failure as failure:

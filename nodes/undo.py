@@ -4,31 +4,31 @@ from collections import defaultdict
 from contextlib import AsyncExitStack
 from typing import Any
 
-from handrail.checkpointers import ledger
-from handrail.checkpointers.database import Transaction
-from handrail.checkpointers.ledger import Write
-from handrail.checkpointers.lifecycle import OUTCOME_UNKNOWN
 from handrail.core.narrowing import visible_data
-from handrail.nodes.acting import make_call
+from handrail.core.signals import Failure
 from handrail.nodes.journal import Visit
 from handrail.nodes.plan import Plan
-from handrail.nodes.scopes import VisitScope
-from handrail.nodes.signals import Failure
-from handrail.nodes.step import Step
-from handrail.nodes.tools.call import Call
-from handrail.nodes.tools.tool import Tool
+from handrail.nodes.resolvers import VisitScope
+from handrail.nodes.tool_node import make_call
+from handrail.nodes.update import Update
+from handrail.storage import ledger
+from handrail.storage.database import Transaction
+from handrail.storage.ledger import Write
+from handrail.storage.lifecycle import OUTCOME_UNKNOWN
+from handrail.tools.call import Call
+from handrail.tools.tool import Tool
 
 
-async def undo(step: Step, visit: Visit) -> None:
-    frame, failure = step.frame, visit.failure
+async def undo(update: Update, visit: Visit) -> None:
+    frame, failure = update.frame, visit.failure
     if failure is None:
-        _start_over(step)
+        _start_over(update)
         return
     run, database = frame.run, frame.run.services.database
     writes = await run.lease.write(ledger.abandon, run.record.key, frame.path)
     for write, plan, name in reversed(_to_compensate(writes, frame.path, run.plan)):
         if not any(call.get("undoes") == write.slot for call in visit.calls):
-            await _compensate_if_free(step, visit, write, plan, name, writes)
+            await _compensate_if_free(update, visit, write, plan, name, writes)
     writes = await database.read(ledger.of_run, run.record.key)
     by_state = defaultdict[str, list[Write]](list)
     for write in reversed(_concerned(writes, frame.path)):
@@ -50,14 +50,14 @@ async def undo(step: Step, visit: Visit) -> None:
     raise Failure(trigger, ". ".join([cause.rstrip("."), *(report or ["There was nothing to undo"])]) + ".")
 
 
-def _start_over(step: Step) -> None:
+def _start_over(update: Update) -> None:
     """The calling flow wants a retry, and an undone flow has nothing left to go on from."""
-    journal = step.frame.journal
+    journal = update.frame.journal
     leaves = [visit for visit in journal.visits.values() if visit.is_leaf]
-    for visit_id in step.active:
-        step.close(journal.visits[visit_id])
-    for name in step.frame.plan.start:
-        step.open(name, leaves, handles="an earlier attempt failed, and was undone")
+    for visit_id in update.active:
+        update.close(journal.visits[visit_id])
+    for name in update.frame.plan.start:
+        update.open(name, leaves, handles="an earlier attempt failed, and was undone")
 
 
 def _compensation(write: Write, root: Plan) -> tuple[Plan, str] | None:
@@ -110,22 +110,22 @@ def _to_compensate(writes: list[Write], path: str, root: Plan) -> list[tuple[Wri
 
 
 async def _compensate_if_free(
-    step: Step, visit: Visit, write: Write, plan: Plan, name: str, writes: list[Write]
+    update: Update, visit: Visit, write: Write, plan: Plan, name: str, writes: list[Write]
 ) -> None:
     """Equal calls wait meanwhile, so that no branch comes to rely on a write as it is undone."""
-    run, path = step.frame.run, step.frame.path
+    run, path = update.frame.run, update.frame.path
     around = (
         w
         for w in writes
         if w.composite and write.slot.startswith(w.inner_path) and not _is_within(path, w.slot)
     )
     tool = await run.tool(plan, name)
-    call = _compensating_call(VisitScope(step.frame, visit), plan, tool, write)
+    call = _compensating_call(VisitScope(update.frame, visit), plan, tool, write)
     async with AsyncExitStack() as held:
         for digest in dict.fromkeys(each.digest for each in [*around, write] if each.digest != call.digest):
             await held.enter_async_context(run.lock(digest))
         if await run.services.database.read(_is_free, write):
-            step.record(visit, "call", undoes=write.slot, **await make_call(call))
+            update.record(visit, "call", undoes=write.slot, **await make_call(call))
 
 
 def _is_free(tx: Transaction, write: Write) -> bool:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from handrail.core.identity import Identity
 from handrail.nodes.plan import Plan
-from handrail.nodes.tools.tool import Tool, Unavailable
+from handrail.tools.tool import Tool, Unavailable
 
 
 class Catalogue(NamedTuple):

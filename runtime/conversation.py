@@ -5,17 +5,17 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from handrail.checkpointers import runs
-from handrail.checkpointers.database import Database
-from handrail.checkpointers.runs import RunRecord
 from handrail.checkpointers.saver import SqlSaver
 from handrail.core.data import digest
+from handrail.core.expressions import as_text
 from handrail.core.runs import Status
 from handrail.nodes.journal import Journal
 from handrail.nodes.prompts import as_message
-from handrail.nodes.scope import as_text
-from handrail.nodes.state import Entry
+from handrail.nodes.state import LogEntry
 from handrail.nodes.window import Block, Message
+from handrail.storage import runs
+from handrail.storage.database import Database
+from handrail.storage.runs import RunRecord
 
 CACHED_TOKENS = 5_000_000
 TOO_LONG = Block.of(
@@ -69,7 +69,7 @@ class Conversations:
 
 
 def _traffic(run_key: str, state: dict[str, Any], agent: str) -> list[Message]:
-    journal, turns = Journal(), list[list[Entry]]()
+    journal, turns = Journal(), list[list[LogEntry]]()
     journal.catch_up(state.get("log", []))
     for entry in (
         entry for visit in journal.visits.values() if visit.node == agent for entry in visit.transcript

@@ -10,10 +10,6 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Un
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
 
-from handrail.checkpointers import lifecycle, runs
-from handrail.checkpointers.audit import AuditEvent
-from handrail.checkpointers.audit import of_run as audit_trail
-from handrail.checkpointers.location import open_database
 from handrail.checkpointers.store import MemoryStore
 from handrail.compiler.passes import Compiled, FlowPath, compile_plan
 from handrail.core.errors import InputError, needs_extra
@@ -21,11 +17,15 @@ from handrail.core.events import Event
 from handrail.core.identity import ANONYMOUS, DEFAULT_TENANT, checked_id
 from handrail.core.loops import all_of, iterate_sync, run_sync, stop
 from handrail.core.runs import Run
-from handrail.nodes.tools.decorator import is_langchain_tool
 from handrail.runtime import operations
+from handrail.runtime.executor import Observer
 from handrail.runtime.inputs import Start, new_run
 from handrail.runtime.services import Services
-from handrail.runtime.stretch import Observer
+from handrail.storage import lifecycle, runs
+from handrail.storage.audit import AuditEvent
+from handrail.storage.audit import of_run as audit_trail
+from handrail.storage.location import open_database
+from handrail.tools.decorator import is_langchain_tool
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -80,7 +80,7 @@ class Flow:
     @cached_property
     def graph(self) -> CompiledStateGraph[Any, Any, Any, Any]:
         """An ordinary LangGraph graph. Invoked directly, it opens an anonymous run without permissions."""
-        from handrail.runtime.direct import direct_graph
+        from handrail.runtime.graph import direct_graph
 
         return direct_graph(self.services).compile(self.services.saver, name=self.name)
 
@@ -113,7 +113,7 @@ class Flow:
                 yield event
             yield Event.finishing(running.result())
         finally:
-            await stop([running], patience=None)
+            await stop([running], timeout=None)
 
     def stream(
         self, input: Any, *, config: RunnableConfig | None = None, **start: Unpack[Start]

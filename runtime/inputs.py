@@ -5,13 +5,13 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from handrail.checkpointers.runs import FlowText, RunRecord, new_key
 from handrail.core.data import plain, to_json
 from handrail.core.errors import InputError
 from handrail.core.identity import Identity, checked_id
 from handrail.core.text import listing
 from handrail.nodes.plan import Plan
-from handrail.nodes.schemas import Schema, inlined
+from handrail.storage.runs import FlowText, RunRecord, new_key
+from handrail.tools.schemas import Schema, inlined
 
 MAX_INPUT_CHARACTERS = 5_000_000
 

@@ -7,11 +7,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from handrail.checkpointers import due, leases, lifecycle, requests, runs
-from handrail.checkpointers.database import Transaction
-from handrail.checkpointers.leases import Lease
-from handrail.checkpointers.requests import EXPIRED, VOID, RequestRecord
-from handrail.checkpointers.runs import RunRecord
 from handrail.core.errors import ConfigError, ConflictError, InputError, StorageError
 from handrail.core.identity import ANONYMOUS, checked_id, permission_set
 from handrail.core.loops import at_work
@@ -20,10 +15,15 @@ from handrail.nodes.context import ActiveRun
 from handrail.nodes.decisions import checked_value, refuse_if_too_late
 from handrail.nodes.guards import Decider
 from handrail.nodes.plan import Plan
+from handrail.runtime.executor import Observer, advance
 from handrail.runtime.inputs import Start, new_run
 from handrail.runtime.probation import PROBATION
 from handrail.runtime.services import Services
-from handrail.runtime.stretch import Observer, advance
+from handrail.storage import leases, lifecycle, queue, requests, runs
+from handrail.storage.database import Transaction
+from handrail.storage.leases import Lease
+from handrail.storage.requests import EXPIRED, VOID, RequestRecord
+from handrail.storage.runs import RunRecord
 
 log = logging.getLogger("handrail")
 OWNER_POLL_SECONDS = 0.05
@@ -41,7 +41,7 @@ async def begin(services: Services, record: RunRecord, observer: Observer) -> Ru
     try:
         existing = await _create_owned(services, record)
     except ConflictError:
-        overdue = await services.database.read(due.waiting_on_thread, record)
+        overdue = await services.database.read(queue.waiting_on_thread, record)
         if overdue is None:
             raise
         await _carry_on(services, await _ready_plan(services, overdue), overdue, Observer())
@@ -67,9 +67,9 @@ async def submit(services: Services, given: Any, options: Start) -> Run:
 
 async def work_on(services: Services, key: str, observer: Observer) -> Run | None:
     """A worker's turn at a run. None if there is nothing for it to do."""
-    leave = PROBATION.admit(await services.database.read(due.takeovers_if_claimed, key))
+    leave = PROBATION.admit(await services.database.read(queue.takeovers_if_claimed, key))
     if leave is None:
-        await services.database.write(due.wake, key, PROBATION_SECONDS)
+        await services.database.write(queue.wake, key, PROBATION_SECONDS)
         return None
 
     def on_accepted(record: RunRecord, run: ActiveRun | None) -> None:
@@ -91,7 +91,7 @@ async def _take_over(services: Services, key: str, observer: Observer) -> Run | 
         if not error.is_damage:
             raise
         log.error("%s", error)
-        await services.database.write(due.wake, key, ROLLOUT_SECONDS)
+        await services.database.write(queue.wake, key, ROLLOUT_SECONDS)
         return None
     if record is None:
         return None
@@ -196,7 +196,7 @@ def _decide_and_claim(
     if has_room or run.status != Status.WAITING_HUMAN:
         return _claim_as(tx, run, decider)
     _narrow(tx, run, decider)
-    due.queue(tx, run.key)
+    queue.queue(tx, run.key)
     return None
 
 

@@ -9,11 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
 
-from handrail.checkpointers import ledger, runs
-from handrail.checkpointers.database import Database
-from handrail.checkpointers.runs import RunRecord
 from handrail.checkpointers.saver import SqlSaver
-from handrail.checkpointers.sqlite import SqliteDatabase
 from handrail.compiler.build import build
 from handrail.compiler.passes import Compiled, compile_stored
 from handrail.core.environment import require
@@ -21,20 +17,24 @@ from handrail.core.errors import ClosedError, ConfigError, FlowError, InputError
 from handrail.core.identity import Identity
 from handrail.core.loops import detach
 from handrail.core.text import suggest
+from handrail.models.interface import Model
+from handrail.models.settings import DEFAULT_MODEL, address_of
 from handrail.nodes.context import ActiveRun
-from handrail.nodes.models.interface import Model
-from handrail.nodes.models.settings import DEFAULT_MODEL, address_of
 from handrail.nodes.plan import Agent, ModelPlan, Plan
-from handrail.nodes.tools.cache import ReadCache
-from handrail.nodes.tools.registry import Bindings
-from handrail.nodes.tools.tool import Tool
 from handrail.nodes.window import Block
 from handrail.runtime.conversation import Conversations
+from handrail.storage import ledger, runs
+from handrail.storage.database import Database
+from handrail.storage.runs import RunRecord
+from handrail.storage.sqlite import SqliteDatabase
+from handrail.tools.cache import ReadCache
+from handrail.tools.registry import Bindings
+from handrail.tools.tool import Tool
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
-    from handrail.checkpointers.postgres import PostgresDatabase
+    from handrail.storage.postgres import PostgresDatabase
 
 
 class Services:
@@ -103,11 +103,11 @@ class Services:
         key = (plan.name, plan.id, plan.base_url, plan.api_key, plan.timeout, plan.retries, str(plan.params))
         if key not in self._models:
             if (given := self._given_for(plan)) is not None:
-                from handrail.nodes.models.given import GivenModel
+                from handrail.models.langchain import GivenModel
 
                 self._models[key] = GivenModel(given, plan.timeout * (plan.retries + 1))
             else:
-                from handrail.nodes.models.endpoint import Endpoint
+                from handrail.models.endpoint import Endpoint
 
                 self._models[key] = Endpoint(plan)
         return self._models[key]

@@ -8,8 +8,8 @@ from langgraph.graph.state import CompiledStateGraph
 
 from handrail.compiler.passes import FlowPath
 from handrail.core.identity import Identity
-from handrail.runtime.direct import direct_graph
 from handrail.runtime.flow import Flow, compile
+from handrail.runtime.graph import direct_graph
 from handrail.runtime.inputs import start_as
 
 

@@ -6,29 +6,29 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from handrail.checkpointers import leases, lifecycle, requests, runs
-from handrail.checkpointers.leases import Lease
-from handrail.checkpointers.runs import RunRecord
 from handrail.compiler.bind_tools import input_shape
 from handrail.core.data import digest
 from handrail.core.errors import LeaseLostError, NotFoundError
 from handrail.core.identity import Identity
 from handrail.core.risk import Risk
 from handrail.core.runs import Request, Status
-from handrail.nodes.acting import make_call
+from handrail.core.signals import Failure, Pause
 from handrail.nodes.context import ActiveRun, Frame
 from handrail.nodes.guards import MCP_NODE, reviews_before
 from handrail.nodes.journal import Journal, arrival
 from handrail.nodes.plan import Plan
-from handrail.nodes.scopes import VisitScope
-from handrail.nodes.signals import Failure, Pause
-from handrail.nodes.state import Entry
-from handrail.nodes.tools.builtin import ASK_HUMAN
-from handrail.nodes.tools.call import Call
-from handrail.nodes.tools.tool import Rules, Tool, failed
+from handrail.nodes.resolvers import VisitScope
+from handrail.nodes.state import LogEntry
+from handrail.nodes.tool_node import make_call
 from handrail.runtime.catalogue import catalogue
+from handrail.runtime.executor import release
 from handrail.runtime.services import Services
-from handrail.runtime.stretch import release
+from handrail.storage import leases, lifecycle, requests, runs
+from handrail.storage.leases import Lease
+from handrail.storage.runs import RunRecord
+from handrail.tools.builtin import ASK_HUMAN
+from handrail.tools.call import Call
+from handrail.tools.tool import Rules, Tool, failed
 
 UNFINISHED = "the session ended without going on with a call that had needed a person"
 
@@ -63,7 +63,7 @@ class ToolSession:
                 offered.append(tool)
         return [*offered, _as_tool(self._plan, {tool.name for tool in offered})]
 
-    async def call(self, tool: Tool, args: dict[str, Any]) -> Entry | list[Request]:
+    async def call(self, tool: Tool, args: dict[str, Any]) -> LogEntry | list[Request]:
         """The call's entry, or the requests that it waits for."""
         async with self._turn:
             frame, same = await self._frame(), digest(tool.name, args)

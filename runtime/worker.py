@@ -17,16 +17,16 @@ import psycopg
 import sqlalchemy
 from dbos import DBOS, DBOSPortableJSONSerializer, SetEnqueueOptions, SetWorkflowID
 
-from handrail.checkpointers import due, runs
-from handrail.checkpointers.postgres import PostgresDatabase
-from handrail.checkpointers.runs import lease_seconds
 from handrail.core.data import digest
 from handrail.core.errors import ConfigError, HandrailError, NotFoundError
 from handrail.core.loops import run_sync, stop
 from handrail.core.shares import share_of
 from handrail.runtime import operations
+from handrail.runtime.executor import Observer
 from handrail.runtime.services import Services
-from handrail.runtime.stretch import Observer
+from handrail.storage import queue, runs
+from handrail.storage.postgres import PostgresDatabase
+from handrail.storage.runs import lease_seconds
 
 log = logging.getLogger("handrail")
 POLL_SECONDS = 0.2
@@ -121,13 +121,13 @@ class Worker:
             pass  # it was erased
         except HandrailError as error:
             log.warning("left a run to another worker: %s", error)
-            await self._services.database.write(due.wake, key)
+            await self._services.database.write(queue.wake, key)
         except Exception:
             log.exception("an unexpected error stopped a run")
             raise
 
     def _queue_due_runs(self) -> int:
-        found = self._database.write_now(due.find, self._flow, AT_ONCE)
+        found = self._database.write_now(queue.find, self._flow, AT_ONCE)
         for run in found:
             # Every worker gives the same id, so a run is queued once each time that it falls due.
             with (
@@ -135,7 +135,7 @@ class Worker:
                 SetEnqueueOptions(queue_partition_key=run.tenant),
             ):
                 DBOS.enqueue_workflow(self._queue, self._workflow, run.key)
-        self._database.write_now(due.mark_queued, found)
+        self._database.write_now(queue.mark_queued, found)
         return len(found)
 
     def _tidy(self) -> None:
@@ -158,7 +158,7 @@ class Worker:
             self._database.read_now(runs.get, key)
         except NotFoundError:
             return True
-        return self._database.write_now(due.wake, key)
+        return self._database.write_now(queue.wake, key)
 
     def _drain(self, grace: float) -> None:
         interrupt = threading.Timer(grace, lambda: run_sync(self._interrupt()))

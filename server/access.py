@@ -3,19 +3,19 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from handrail.checkpointers import inbox, requests, runs
-from handrail.checkpointers.database import Database
-from handrail.checkpointers.inbox import Item
-from handrail.checkpointers.listing import Filter, RunSummary
-from handrail.checkpointers.runs import RunRecord
 from handrail.core.errors import InputError, NotFoundError, PermissionDeniedError
 from handrail.core.identity import Identity, checked_id
 from handrail.core.runs import FINAL
 from handrail.core.text import listing, shorten
 from handrail.nodes.guards import Decider, Guards, guards_of
 from handrail.nodes.plan import Plan, Review
-from handrail.nodes.tools.tool import Rules
 from handrail.runtime.services import Services
+from handrail.storage import inbox, requests, runs
+from handrail.storage.database import Database
+from handrail.storage.inbox import Item
+from handrail.storage.listing import Filter, RunSummary
+from handrail.storage.runs import RunRecord
+from handrail.tools.tool import Rules
 
 DECIDE = "requests:decide"
 MANAGE = "runs:manage"

@@ -7,10 +7,10 @@ from fastapi import FastAPI, Request, Response
 from starlette.staticfiles import StaticFiles
 
 from handrail.server import flow_routes, request_routes, run_routes, schemas, server_routes
-from handrail.server.door import Door, Identify, by_token
+from handrail.server.app_state import AppState
 from handrail.server.langserve import langserve_router
+from handrail.server.middleware import AuthMiddleware, Identify, by_token
 from handrail.server.responses import REPORTED, Json, response_for
-from handrail.server.site import Site
 from handrail.server.tokens import Tokens
 
 
@@ -34,7 +34,7 @@ async def _report(request: Request, error: Exception) -> Response:
     return response_for(error)
 
 
-def create_app(site: Site, identify: Tokens | Identify, max_body: int) -> FastAPI:
+def create_app(state: AppState, identify: Tokens | Identify, max_body: int) -> FastAPI:
     refusal: Any = {"model": schemas.Error, "description": "Refused, with the cause. Nothing was changed."}
     app = _App(
         title="Handrail",
@@ -44,13 +44,13 @@ def create_app(site: Site, identify: Tokens | Identify, max_body: int) -> FastAP
         default_response_class=Json,
         responses={"4XX": refusal, 503: refusal},
         exception_handlers=dict.fromkeys(REPORTED, _report),
-        lifespan=lambda app: site.running(),
+        lifespan=lambda app: state.running(),
     )
-    app.state.site, app.state.tokens = site, identify if isinstance(identify, Tokens) else None
+    app.state.handrail, app.state.tokens = state, identify if isinstance(identify, Tokens) else None
     for routes in (run_routes, request_routes, flow_routes, server_routes):
         app.include_router(routes.router)
-    app.include_router(langserve_router(site))
+    app.include_router(langserve_router(state))
     app.mount("/static", _Files(directory=server_routes.CONSOLE))
     identify = by_token(identify) if isinstance(identify, Tokens) else identify
-    app.add_middleware(Door, identify, max_body, server_routes.is_public)
+    app.add_middleware(AuthMiddleware, identify, max_body, server_routes.is_public)
     return app

@@ -8,20 +8,20 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from starlette.responses import FileResponse
 
-from handrail.checkpointers import memory, statistics
 from handrail.core import durations
 from handrail.core.errors import NotFoundError
 from handrail.core.identity import checked_id
 from handrail.core.risk import Risk
 from handrail.nodes.plan import FlowStep, Plan
-from handrail.nodes.schemas import inlined
-from handrail.nodes.tools.tool import Tool
 from handrail.runtime.catalogue import catalogue
 from handrail.runtime.inputs import input_schema
 from handrail.runtime.services import Services
 from handrail.server import schemas
 from handrail.server.responses import Json
 from handrail.server.routing import Caller, graph
+from handrail.storage import memory, statistics
+from handrail.tools.schemas import inlined
+from handrail.tools.tool import Tool
 
 router = APIRouter(prefix="/api", tags=["flows"])
 BUCKETS = 24

@@ -7,15 +7,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from handrail.checkpointers.runs import RunRecord
 from handrail.core.errors import BusyError, HandrailError
 from handrail.core.events import Event
 from handrail.core.loops import stop
 from handrail.core.runs import Run, Usage
 from handrail.core.shares import Shares
 from handrail.nodes.context import ActiveRun
-from handrail.runtime.stretch import Observer
+from handrail.runtime.executor import Observer
 from handrail.server.metrics import Metrics
+from handrail.storage.runs import RunRecord
 
 log = logging.getLogger("handrail")
 Operation = Callable[[Observer], Awaitable[Run | None]]
@@ -148,4 +148,4 @@ class Jobs:
 
     async def close(self) -> None:
         """A write under way is waited for. The runs go back, for the next server to pick up."""
-        await stop([job.task for job in self._all], patience=None)
+        await stop([job.task for job in self._all], timeout=None)

@@ -25,11 +25,11 @@ from handrail.core.events import Event
 from handrail.core.runs import Run, no_run
 from handrail.runtime.inputs import input_schema
 from handrail.server import schemas
-from handrail.server.door import caller
+from handrail.server.app_state import AppState
 from handrail.server.jobs import Decision, Job, Operation, Repeat
 from handrail.server.langchain_events import Relay
+from handrail.server.middleware import caller
 from handrail.server.responses import explain
-from handrail.server.site import Site
 
 _ENDPOINTS: Any = (
     *("invoke", "batch", "stream", "stream_log", "stream_events", "playground"),
@@ -87,9 +87,9 @@ class _Order(NamedTuple):
 
 
 class _Served(Runnable[_Call, dict[str, Any]]):
-    def __init__(self, site: Site, flow: str) -> None:
-        self.name, self._site, self._flow = flow, site, flow
-        schema = input_schema(site.flows[flow].deployed)
+    def __init__(self, state: AppState, flow: str) -> None:
+        self.name, self._state, self._flow = flow, state, flow
+        schema = input_schema(state.flows[flow].deployed)
         # LangServe keeps models by name, and rebuilds one without its validators if the name is taken.
         self._call = create_model(
             f"Call_{digest(flow, schema)[:8]}",
@@ -116,11 +116,11 @@ class _Served(Runnable[_Call, dict[str, Any]]):
 
     async def abatch(self, inputs: list[_Call], config: Any = None, **kwargs: Any) -> list[dict[str, Any]]:
         """If one input does not fit, none starts. Once they have, a refusal must not hide the others' runs."""
-        if len(inputs) > self._site.jobs.most:
-            raise InputError(f"a batch takes at most {self._site.jobs.most} inputs")
+        if len(inputs) > self._state.jobs.most:
+            raise InputError(f"a batch takes at most {self._state.jobs.most} inputs")
         orders = [await self._order(each) for each in inputs]
         new_runs = sum(not isinstance(each.operation, Repeat | Decision) for each in orders)
-        self._site.jobs.require_room(caller.get().tenant, new_runs)
+        self._state.jobs.require_room(caller.get().tenant, new_runs)
         return list(await asyncio.gather(*(_outcome_or_refusal(self._launch(each), each) for each in orders)))
 
     async def astream(
@@ -151,15 +151,15 @@ class _Served(Runnable[_Call, dict[str, Any]]):
     async def _order(self, call: _Call) -> _Order:
         if call.request_id is None:
             return _Order(
-                (await self._site.starting(self._flow, call.input, call.thread, call.run_id))[1], True
+                (await self._state.starting(self._flow, call.input, call.thread, call.run_id))[1], True
             )
-        run, operation = await self._site.deciding(call.request_id, str(call.decision), call.value, call.by)
+        run, operation = await self._state.deciding(call.request_id, str(call.decision), call.value, call.by)
         if run.flow_name != self._flow:
             raise NotFoundError(f"the flow '{self._flow}' has no request '{call.request_id}'")
-        return _Order(operation, self._site.access().owns(run))
+        return _Order(operation, self._state.access().owns(run))
 
     def _launch(self, order: _Order, streams: bool = False) -> Job:
-        return self._site.jobs.launch(caller.get().tenant, order.operation, follows=streams, listens=streams)
+        return self._state.jobs.launch(caller.get().tenant, order.operation, follows=streams, listens=streams)
 
 
 async def _outcome_or_refusal(job: Job, order: _Order) -> dict[str, Any]:
@@ -223,13 +223,13 @@ async def _starting_with(first: Any, rest: Any) -> AsyncIterator[Any]:
         await rest.aclose()
 
 
-def langserve_router(site: Site) -> APIRouter:
+def langserve_router(state: AppState) -> APIRouter:
     warnings.filterwarnings("ignore", ".*astream_log.*deprecated")  # which the playground uses
     router = APIRouter(route_class=_Route)
-    for flow in site.flows:
+    for flow in state.flows:
         add_routes(
             router,
-            _Served(site, flow),
+            _Served(state, flow),
             path=f"/{flow}",
             config_keys=(),
             enabled_endpoints=_ENDPOINTS,

@@ -32,14 +32,14 @@ from handrail.core.runs import Request
 from handrail.core.shares import Shares
 from handrail.core.text import listing
 from handrail.nodes.guards import MCP_NODE
-from handrail.nodes.state import Entry
-from handrail.nodes.tools.tool import Tool, failed
-from handrail.nodes.tools.toolbox import wire_names_of
+from handrail.nodes.state import LogEntry
+from handrail.nodes.toolbox import wire_names_of
 from handrail.runtime.flow import Flow
 from handrail.runtime.tool_session import ToolSession
-from handrail.server.door import Door, Identify, caller
 from handrail.server.limits import MAX_RUNS
+from handrail.server.middleware import AuthMiddleware, Identify, caller
 from handrail.server.responses import explain, response_for
+from handrail.tools.tool import Tool, failed
 
 
 @dataclass
@@ -124,7 +124,7 @@ def _described(tool: Tool, name: str) -> types.Tool:
     )
 
 
-def _finished(entry: Entry) -> types.CallToolResult:
+def _finished(entry: LogEntry) -> types.CallToolResult:
     """The client is a model's, so it gets only what `fields`, `summarize` and `max_chars` let a model see."""
     text = entry.get("shown") or to_json(entry["result"])
     return _result(text, is_error=not entry["result"]["success"])
@@ -205,5 +205,5 @@ def http_app(flow: Flow, identify: Identify, max_body: int) -> Starlette:
             yield
 
     app = Starlette(routes=[Route("/mcp", _Endpoint(sessions))], lifespan=lifespan)
-    app.add_middleware(Door, identify, max_body)
+    app.add_middleware(AuthMiddleware, identify, max_body)
     return app

@@ -2,9 +2,9 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from handrail.checkpointers.audit import AuditEvent
-from handrail.checkpointers.runs import RunRecord
 from handrail.core.runs import Usage
+from handrail.storage.audit import AuditEvent
+from handrail.storage.runs import RunRecord
 
 _BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 

@@ -11,7 +11,7 @@ from handrail.server.limits import MAX_BODY_BYTES, MAX_RUNS
 if TYPE_CHECKING:
     from starlette.applications import Starlette
 
-    from handrail.server.door import Identify
+    from handrail.server.middleware import Identify
 
 
 def mount(
@@ -32,23 +32,23 @@ def mount(
     with needs_extra("server", "handrail.mount"):
         from handrail.server.access import operator_of
         from handrail.server.app import create_app
-        from handrail.server.site import Site
+        from handrail.server.app_state import AppState
         from handrail.server.tokens import Tokens
     flows = [flows] if isinstance(flows, Flow) else list(flows)
     if not all(isinstance(flow, Flow) for flow in flows):
         raise InputError("mount takes flows that handrail.compile() has made")
-    site = Site(flows, max_runs, max_runs_per_tenant)
+    served = AppState(flows, max_runs, max_runs_per_tenant)
     who = identify or Tokens.from_environment(operator_of(flow.services.deployed for flow in flows))
     if not who:
         raise ConfigError(
             "nobody could get in: pass identify=, or set HANDRAIL_TOKEN, HANDRAIL_KEYS or a JWT"
         )
-    app.mount(path.rstrip("/"), create_app(site, who, max_body))
+    app.mount(path.rstrip("/"), create_app(served, who, max_body))
     hosts_own = app.router.lifespan_context
 
     @asynccontextmanager
     async def lifespan(host: Any) -> AsyncIterator[Any]:  # a mounted app's own is never run
-        async with hosts_own(host) as state, site.running():
+        async with hosts_own(host) as state, served.running():
             yield state
 
     app.router.lifespan_context = lifespan

@@ -6,17 +6,17 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from handrail.checkpointers import inbox, runs
-from handrail.checkpointers.history import described_request
-from handrail.checkpointers.inbox import Item
-from handrail.checkpointers.listing import Position
 from handrail.core.errors import ConfigError
 from handrail.nodes.decisions import shape_for
-from handrail.nodes.schemas import Schema, inlined
 from handrail.server import schemas
 from handrail.server.access import Access
 from handrail.server.responses import Json
-from handrail.server.routing import Caller, From, Limit, TheSite, about, detail, page
+from handrail.server.routing import Caller, From, Limit, TheState, about, detail, page
+from handrail.storage import inbox, runs
+from handrail.storage.history import described_request
+from handrail.storage.inbox import Item
+from handrail.storage.listing import Position
+from handrail.tools.schemas import Schema, inlined
 
 router = APIRouter(prefix="/api", tags=["requests"])
 
@@ -68,8 +68,8 @@ async def _value_schema(access: Access, item: Item) -> Schema | None:
 
 
 @router.post("/requests/{request_id}/decision", response_model=schemas.RunDetail, status_code=202)
-async def decide_request(request_id: str, body: schemas.NewDecision, site: TheSite, access: Caller) -> Json:
+async def decide_request(request_id: str, body: schemas.NewDecision, state: TheState, access: Caller) -> Json:
     """Answer a request, once. Its run goes on in the background."""
-    run, operation = await site.deciding(request_id, body.decision, body.value, body.by)
-    await site.jobs.launch(access.caller.tenant, operation).accepted()
+    run, operation = await state.deciding(request_id, body.decision, body.value, body.by)
+    await state.jobs.launch(access.caller.tenant, operation).accepted()
     return await detail(access, run, 202)

@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse
 
 from handrail.core import errors
 from handrail.core.data import to_utf8
-from handrail.nodes.shapes import Mismatch
+from handrail.tools.validation import Mismatch
 
 log = logging.getLogger("handrail")
 _STATUSES = {

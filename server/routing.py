@@ -5,23 +5,23 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request
 
-from handrail.checkpointers import lifecycle, runs
-from handrail.checkpointers.listing import Position, RunSummary
-from handrail.checkpointers.runs import RunRecord
 from handrail.compiler.layout import drawing
 from handrail.nodes.plan import Plan
 from handrail.server.access import Access
+from handrail.server.app_state import AppState
 from handrail.server.responses import Json
-from handrail.server.site import Site
+from handrail.storage import lifecycle, runs
+from handrail.storage.listing import Position, RunSummary
+from handrail.storage.runs import RunRecord
 
 
-async def _site(request: Request) -> Site:
-    site: Site = request.app.state.site
-    return site
+async def _state(request: Request) -> AppState:
+    state: AppState = request.app.state.handrail
+    return state
 
 
 async def _access(request: Request) -> Access:
-    return (await _site(request)).access()
+    return (await _state(request)).access()
 
 
 async def _position(
@@ -31,7 +31,7 @@ async def _position(
     return (float(at), key) if cursor else None
 
 
-TheSite = Annotated[Site, Depends(_site)]
+TheState = Annotated[AppState, Depends(_state)]
 Caller = Annotated[Access, Depends(_access)]
 From = Annotated[Position | None, Depends(_position)]
 Limit = Annotated[int, Query(ge=1, le=200)]

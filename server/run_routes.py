@@ -9,9 +9,6 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query
 from sse_starlette import EventSourceResponse
 
-from handrail.checkpointers import lifecycle, requests
-from handrail.checkpointers.history import history_of
-from handrail.checkpointers.listing import Filter, Position, latest
 from handrail.compiler.layout import END, START
 from handrail.core.data import to_utf8
 from handrail.core.errors import ConfigError, ConflictError, HandrailError, InputError
@@ -24,20 +21,23 @@ from handrail.runtime import operations
 from handrail.server import schemas
 from handrail.server.access import Access
 from handrail.server.responses import Json
-from handrail.server.routing import Caller, From, Limit, TheSite, detail, graph, page, summary
+from handrail.server.routing import Caller, From, Limit, TheState, detail, graph, page, summary
+from handrail.storage import lifecycle, requests
+from handrail.storage.history import history_of
+from handrail.storage.listing import Filter, Position, latest
 
 router = APIRouter(prefix="/api", tags=["runs"])
 LAST_EVENT_ID = 2**63 - 1
 
 
 @router.post("/runs", response_model=schemas.RunDetail, status_code=202)
-async def start_run(body: schemas.NewRun, site: TheSite, access: Caller) -> Json:
+async def start_run(body: schemas.NewRun, state: TheState, access: Caller) -> Json:
     """Start a run without waiting for it. With a `run_id` of your own, it is safe to repeat."""
-    if body.flow is None and len(site.flows) > 1:
-        raise InputError(f"name the flow: {listing(site.flows)}")
-    flow = next(iter(site.flows)) if body.flow is None else body.flow
-    record, operation = await site.starting(flow, body.input, body.thread, body.run_id)
-    await site.jobs.launch(access.caller.tenant, operation, follows=True).accepted()
+    if body.flow is None and len(state.flows) > 1:
+        raise InputError(f"name the flow: {listing(state.flows)}")
+    flow = next(iter(state.flows)) if body.flow is None else body.flow
+    record, operation = await state.starting(flow, body.input, body.thread, body.run_id)
+    await state.jobs.launch(access.caller.tenant, operation, follows=True).accepted()
     return await detail(access, await access.run(record.id), 202)
 
 
@@ -71,7 +71,7 @@ async def _page(name: str, access: Access, which: Filter, limit: int, before: Po
 @router.get("/runs/{run_id:path}/events", response_class=EventSourceResponse)
 async def follow_run(
     run_id: str,
-    site: TheSite,
+    state: TheState,
     access: Caller,
     last_event_id: Annotated[int, Header(ge=0, le=LAST_EVENT_ID)] = 0,
     after: Annotated[int, Query(ge=0, le=LAST_EVENT_ID, description="In place of Last-Event-ID.")] = 0,
@@ -81,7 +81,7 @@ async def follow_run(
 
     async def chunks() -> AsyncIterator[bytes]:
         with suppress(HandrailError):  # the client connects again, and is then told what is wrong
-            async for events in site.follow(run, max(last_event_id, after)):
+            async for events in state.follow(run, max(last_event_id, after)):
                 yield b"".join(_server_sent(each.narrowed() if access.owns(run) else each) for each in events)
 
     return EventSourceResponse(chunks())
@@ -125,16 +125,16 @@ def _path(journal: Journal, status: Status) -> dict[str, Any]:
 
 
 @router.post("/runs/{run_id:path}/cancel", response_model=schemas.RunDetail)
-async def cancel_run(run_id: str, site: TheSite, access: Caller) -> Json:
+async def cancel_run(run_id: str, state: TheState, access: Caller) -> Json:
     """End a run. It makes no further call, and only an unknown outcome still needs an answer."""
     run = await access.run_to_manage(run_id)
     await access.database.write(lifecycle.cancel, run.id, access.caller.tenant, access.caller.user)
-    site.jobs.hurry(run.key)
+    state.jobs.hurry(run.key)
     return await detail(access, run)
 
 
 @router.post("/runs/{run_id:path}/resume", response_model=schemas.RunDetail, status_code=202)
-async def resume_run(run_id: str, site: TheSite, access: Caller) -> Json:
+async def resume_run(run_id: str, state: TheState, access: Caller) -> Json:
     """Go on after a retryable failure."""
     run, tenant = await access.run_to_manage(run_id), access.caller.tenant
     pending = await access.database.read(requests.pending, run.key)
@@ -143,7 +143,7 @@ async def resume_run(run_id: str, site: TheSite, access: Caller) -> Json:
     operation = partial(
         operations.resume, access.flow(run.flow_name), run.id, False, tenant, by=access.decider()
     )
-    await site.jobs.launch(tenant, operation).accepted()
+    await state.jobs.launch(tenant, operation).accepted()
     return await detail(access, run, 202)
 
 

@@ -6,14 +6,14 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.responses import FileResponse, PlainTextResponse, RedirectResponse
 
-from handrail.checkpointers import inbox
-from handrail.checkpointers.listing import Filter, latest
 from handrail.core.errors import PermissionDeniedError
 from handrail.server import schemas
 from handrail.server.access import METRICS
-from handrail.server.door import bearer_token, cookie_name, remember
+from handrail.server.middleware import bearer_token, cookie_name, remember
 from handrail.server.responses import Json
-from handrail.server.routing import Caller, TheSite
+from handrail.server.routing import Caller, TheState
+from handrail.storage import inbox
+from handrail.storage.listing import Filter, latest
 
 router = APIRouter(tags=["server"])
 CONSOLE = Path(__file__).with_name("console")
@@ -45,22 +45,22 @@ async def documentation() -> Response:
 
 
 @router.get("/api/health", openapi_extra={"security": []})
-async def health(site: TheSite) -> dict[str, str]:
+async def health(state: TheState) -> dict[str, str]:
     """200 if the database answers, and 503 if not. It needs no token."""
-    await site.database.read(latest, Filter(), 0)
+    await state.database.read(latest, Filter(), 0)
     return {"status": "ok"}
 
 
 @router.get("/metrics", response_class=Response)
-async def metrics(site: TheSite, access: Caller) -> Response:
+async def metrics(state: TheState, access: Caller) -> Response:
     """For Prometheus. They cover all tenants, and need the permission `metrics:read`."""
     if not access.caller.holds(METRICS):
         raise PermissionDeniedError(f"metrics need the permission {METRICS}")
-    for flow in site.flows:
-        site.metrics.open_requests.labels(flow).set(
-            await site.database.read(inbox.count, Filter(flow_names=(flow,)))
+    for flow in state.flows:
+        state.metrics.open_requests.labels(flow).set(
+            await state.database.read(inbox.count, Filter(flow_names=(flow,)))
         )
-    return Response(generate_latest(site.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+    return Response(generate_latest(state.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.get("/api/me", response_model=schemas.Me)

@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 import aiohttp
 from standardwebhooks import Webhook as Signer
 
-from handrail.checkpointers import inbox
-from handrail.checkpointers.database import Database
-from handrail.checkpointers.inbox import Item
-from handrail.checkpointers.listing import Filter
 from handrail.core.data import to_utf8
 from handrail.core.errors import ConfigError
 from handrail.server.metrics import Metrics
+from handrail.storage import inbox
+from handrail.storage.database import Database
+from handrail.storage.inbox import Item
+from handrail.storage.listing import Filter
 
 log = logging.getLogger("handrail")
 AT_ONCE = 50

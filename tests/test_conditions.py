@@ -2,7 +2,7 @@ import pytest
 
 from handrail.compiler.language.condition_parser import parse_condition
 from handrail.compiler.language.source import Source, Span, Text
-from handrail.nodes.scope import descend
+from handrail.core.expressions import descend
 
 VALUES = {
     "n": 899, "price": 0.1, "text": "899.00", "limit": "1000", "word": "north,south", "empty": "", "yes": True,

@@ -17,8 +17,8 @@ from support.project import say
 from support.raw_model import Raw, RawModel
 
 import handrail
-from handrail.nodes.models.endpoint import Endpoint
-from handrail.nodes.models.interface import ModelError, Prompt
+from handrail.models.endpoint import Endpoint
+from handrail.models.interface import ModelError, Prompt
 from handrail.nodes.plan import ModelPlan
 
 FOLDER = os.environ.get("HANDRAIL_OUTSIDE_DATA")

@@ -11,7 +11,10 @@ from support.project import ROOT, require_program
 
 import handrail
 
-LAYERS = ["api", "cli", "server", "evaluation", "runtime", "compiler", "nodes", "checkpointers", "core"]
+LAYERS = [
+    *("api", "cli", "server", "evaluation", "runtime", "compiler", "nodes"),
+    *("checkpointers", "tools", "models", "storage", "core"),
+]
 
 
 @pytest.mark.parametrize("folder", LAYERS)

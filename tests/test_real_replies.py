@@ -7,7 +7,7 @@ import pytest
 from support.project import call, result, say
 from support.raw_model import Raw, RawModel, stream, whole
 
-from handrail.nodes.models import endpoint
+from handrail.models import endpoint
 
 both_ways = pytest.mark.parametrize("streaming", [False, True])
 

@@ -3,13 +3,13 @@
 import pytest
 from support.project import call, result, say, together
 
-from handrail.checkpointers import runs
 from handrail.compiler.passes import compile_plan
 from handrail.core.loops import run_sync
 from handrail.evaluation.replay import as_scenario, replay
 from handrail.evaluation.saving import add_scenario
 from handrail.evaluation.testing import Suite
 from handrail.evaluation.trace import read_trace
+from handrail.storage import runs
 
 
 def assert_replays(project, flow, run):

@@ -9,8 +9,8 @@ from langgraph.graph import START, StateGraph
 from support.project import call, say, wait_until
 
 import handrail
-from handrail.checkpointers.location import open_database
 from handrail.checkpointers.saver import SqlSaver
+from handrail.storage.location import open_database
 
 pytestmark = pytest.mark.databases
 

@@ -9,8 +9,8 @@ import psycopg
 import pytest
 from support.project import call, result, say
 
-from handrail.checkpointers.migrations import migrations
-from handrail.checkpointers.postgres import in_dialect
+from handrail.storage.migrations import migrations
+from handrail.storage.postgres import in_dialect
 
 pytestmark = pytest.mark.databases
 FIXTURES = Path(__file__).parent / "stored"

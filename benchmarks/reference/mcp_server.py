@@ -1,7 +1,8 @@
 """The same tools, over stdio."""
 
-import tools
 from mcp.server.fastmcp import FastMCP
+
+import tools
 
 server = FastMCP("shop", log_level="WARNING")
 for name in ("order_query", "order_validate", "payment_refund", "notify_user", "order_finish"):

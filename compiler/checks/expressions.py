@@ -4,7 +4,7 @@ from collections import defaultdict
 from fnmatch import fnmatchcase
 from functools import cache
 
-from handrail.compiler.draft import Draft, Site, Use
+from handrail.compiler.draft import Draft, Use, UseSite
 from handrail.compiler.language.conditions import (
     ORDERINGS,
     Comparison,
@@ -20,9 +20,9 @@ from handrail.compiler.report import Problem
 from handrail.compiler.topology import Topology
 from handrail.compiler.types import STRING, Typed, Types, described, kind_of
 from handrail.core.text import suggest
-from handrail.nodes.schemas import Schema, resolve
-from handrail.nodes.shapes import TAKES_TEXT
-from handrail.nodes.tools.tool import logical_name
+from handrail.tools.schemas import Schema, resolve
+from handrail.tools.tool import logical_name
+from handrail.tools.validation import TAKES_TEXT
 
 
 def check_expressions(draft: Draft, topology: Topology) -> None:
@@ -61,7 +61,7 @@ class _Checker:
                     path.span, "type-mismatch", f"{what}, but {described(use.expected)} is needed here", hint
                 )
 
-    def truth(self, expr: Expr, site: Site) -> None:
+    def truth(self, expr: Expr, site: UseSite) -> None:
         schema = self._type(expr, site)
         if kind_of(schema) not in (None, "boolean"):
             hint = "compare it with something"
@@ -69,7 +69,7 @@ class _Checker:
                 hint = "remove the extra quotes around the condition"
             self._add(expr.span, "type-mismatch", f"'{expr}' is {described(schema)}, not true or false", hint)
 
-    def _type(self, expr: Expr, site: Site) -> Schema:
+    def _type(self, expr: Expr, site: UseSite) -> Schema:
         if isinstance(expr, Path):
             typed = self._path(expr, site)
             if kind_of(typed.schema) == "array":
@@ -90,7 +90,7 @@ class _Checker:
                 (self._type if isinstance(expr, ListOf) else self.truth)(child, site)
         return self._types.quietly(expr, site)
 
-    def _operand(self, expr: Expr, site: Site, other: Expr) -> Schema:
+    def _operand(self, expr: Expr, site: UseSite, other: Expr) -> Schema:
         """A lone word beside a path is nearly always text that lacks its quotes."""
         if isinstance(expr, Path) and len(expr.parts) == 1 and not isinstance(other, Literal | ListOf):
             is_left = isinstance(other, Path) and len(other.parts) == 1 and expr.offsets < other.offsets
@@ -104,7 +104,7 @@ class _Checker:
                 return {}
         return self._type(expr, site)
 
-    def _comparison(self, expr: Comparison, site: Site) -> None:
+    def _comparison(self, expr: Comparison, site: UseSite) -> None:
         left = self._operand(expr.left, site, expr.right)
         if expr.operator.endswith("in") and isinstance(expr.right, ListOf):
             for item in expr.right.items:
@@ -166,7 +166,7 @@ class _Checker:
                 hint = suggest(str(other.constant), map(str, values), "its values are")
                 self._add(other.span, "not-in-enum", f"{prefix}'{one}' is never {other}", hint)
 
-    def _path(self, path: Path, site: Site) -> Typed:
+    def _path(self, path: Path, site: UseSite) -> Typed:
         try:
             is_call = path.parts[0] == "calls" and len(path.parts) > 1
             if not is_call or self._draft.knows_tool(str(path.parts[1]), path.span_of(1)):
@@ -177,7 +177,7 @@ class _Checker:
             self._add(*problem.details)
         return Typed.of(None)
 
-    def _check_timing(self, path: Path, site: Site) -> None:
+    def _check_timing(self, path: Path, site: UseSite) -> None:
         draft, root = self._draft, str(path.parts[0])
         readers = [node for node in site.nodes if node in self._topology.rank]
         if not (draft.is_graph_whole and readers):
@@ -208,7 +208,7 @@ class _Checker:
             hint = "give the tool to this node or to an earlier one; calls inside for_each and sub-flows stay there"
             raise Problem(path.span_of(1), "not-yet-produced", f"nothing has called {tool} by {place}", hint)
 
-    def _precedes(self, node: str, reader: str, site: Site, sees_own: bool) -> bool:
+    def _precedes(self, node: str, reader: str, site: UseSite, sees_own: bool) -> bool:
         if node == reader and sees_own:
             return True
         # What runs only after the reader is from a loop's last round, which conditions do not see.

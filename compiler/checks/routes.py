@@ -6,7 +6,7 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from handrail.compiler.draft import BoundRoute, Draft, Site
+from handrail.compiler.draft import BoundRoute, Draft, UseSite
 from handrail.compiler.language.conditions import (
     ORDERINGS,
     Comparison,
@@ -20,11 +20,11 @@ from handrail.compiler.language.paths import Path
 from handrail.compiler.language.schema import ReviewEntry
 from handrail.compiler.topology import Topology
 from handrail.compiler.types import Types
+from handrail.core.expressions import UNKNOWN, Parts
 from handrail.core.graphs import reachable
-from handrail.nodes.scope import UNKNOWN, Parts
 
 COMPARED_ROUTES = 50
-MOST_TRIALS = 20_000
+MAX_TRIALS = 20_000
 
 
 def check_hidden_routes(draft: Draft, topology: Topology) -> None:
@@ -103,7 +103,7 @@ def check_dead_conditions(draft: Draft, topology: Topology) -> None:
             (bound, c.root) for bound in routes if isinstance(c := bound.route.condition, Condition)
         ]
         choices = _choices(draft, source, [root for _, root in conditions])
-        if prod(map(len, choices.values())) * len(conditions) > MOST_TRIALS:
+        if prod(map(len, choices.values())) * len(conditions) > MAX_TRIALS:
             continue
         worlds = [_World(zip(choices, values, strict=True)) for values in product(*choices.values())]
         for bound, root in conditions:
@@ -121,12 +121,12 @@ class _World(dict[Parts, Any]):
 def _choices(draft: Draft, source: str, roots: list[Expr]) -> dict[Parts, list[Any]]:
     choices, types = {}, Types(draft)
     for path in (path for root in roots for path in paths_in(root)):
-        schema = types.quietly(path, Site("route", (source,)))
+        schema = types.quietly(path, UseSite("route", (source,)))
         if values := schema.get("enum") or (schema.get("type") == "boolean" and [True, False]):
             # A value that is missing, or null, can still take a route.
             is_certain = (
                 path.parts[0] in ("input", source)
-                and not types.of(path, Site("route", (source,))).is_optional
+                and not types.of(path, UseSite("route", (source,))).is_optional
             )
             choices[path.parts] = [*values, *([] if is_certain else [None, UNKNOWN])]
     return choices

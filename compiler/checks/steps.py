@@ -12,8 +12,8 @@ from handrail.compiler.language.templates import constant
 from handrail.compiler.report import Where
 from handrail.compiler.topology import Topology
 from handrail.core.text import listing, suggest
-from handrail.nodes.schemas import Schema, resolve
-from handrail.nodes.shapes import SchemaShape
+from handrail.tools.schemas import Schema, resolve
+from handrail.tools.validation import SchemaShape
 
 
 def check_step_arguments(draft: Draft, topology: Topology) -> None:

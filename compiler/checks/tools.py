@@ -11,9 +11,9 @@ from handrail.compiler.topology import Topology
 from handrail.core.risk import Risk
 from handrail.core.text import listing, suggest
 from handrail.nodes.plan import UNDO
-from handrail.nodes.schemas import resolve
-from handrail.nodes.tools.registry import RemoteTool
-from handrail.nodes.tools.tool import Tool, logical_name
+from handrail.tools.registry import RemoteTool
+from handrail.tools.schemas import resolve
+from handrail.tools.tool import Tool, logical_name
 
 _FOR_WRITES = ("once_per", "idempotent", "repeatable", "clean_errors", "undo")
 _NOT_FOR_COMPOSITES = ("timeout", "retries", "idempotent", "parameters")

@@ -12,7 +12,7 @@ from typing import Any
 from handrail.compiler.language.paths import Path
 from handrail.compiler.language.source import Span, Text
 from handrail.core.data import digest
-from handrail.nodes.scope import UNKNOWN, Scope
+from handrail.core.expressions import UNKNOWN, Scope
 
 log = logging.getLogger("handrail")
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}

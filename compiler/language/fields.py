@@ -5,7 +5,7 @@ from typing import Any
 from handrail.compiler.language.source import Map, Seq, Text
 from handrail.compiler.report import Report
 from handrail.core.text import suggest
-from handrail.nodes.schemas import Schema
+from handrail.tools.schemas import Schema
 
 TYPES = ("string", "number", "integer", "boolean", "object", "any")
 _USUAL = {"str": "string", "text": "string", "int": "integer", "float": "number", "bool": "boolean",

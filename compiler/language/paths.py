@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from handrail.compiler.language.source import Span, Text
-from handrail.nodes.scope import Parts, Scope
+from handrail.core.expressions import Parts, Scope
 
 NAME = r"[^\W\d][\w-]*"
 PATH = re.compile(rf"{NAME}(?:\.\w[\w-]*|\[-?[0-9]{{1,9}}\])*")

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 from handrail.compiler.language.source import Map
 from handrail.compiler.language.values import Count, Data, Duration, Fields, Money, Scalar, Str, Strs
 from handrail.nodes.plan import Limits, ModelPlan
-from handrail.nodes.tools.tool import Rules
+from handrail.tools.tool import Rules
 
 
 def key(description: str, default: Any = None, **options: Any) -> Any:

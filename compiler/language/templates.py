@@ -8,9 +8,9 @@ from typing import Any
 from handrail.compiler.language.paths import PATH, IsTool, Path, read_path
 from handrail.compiler.language.source import Text
 from handrail.compiler.report import Report
-from handrail.nodes.schemas import Schema, resolve
-from handrail.nodes.scope import UNKNOWN, Scope, as_text
-from handrail.nodes.shapes import Mismatch
+from handrail.core.expressions import UNKNOWN, Scope, as_text
+from handrail.tools.schemas import Schema, resolve
+from handrail.tools.validation import Mismatch
 
 # Braces that do not begin like a path, as in JSON, are text.
 _PLACEHOLDER = re.compile(r"\\\{\{|\{\{\s*([^\W\d][^{}\n]{0,500})(\}\})?")

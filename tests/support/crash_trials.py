@@ -19,13 +19,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import handrail
-import handrail.nodes.models.endpoint
-import handrail.nodes.tools.mcp_client
+import handrail.models.endpoint
 import handrail.runtime.flow
-from handrail.checkpointers.batching import BatchingDatabase
+import handrail.tools.mcp_client
+from handrail.storage.batching import BatchingDatabase
 
 sys.path.insert(0, str(Path.cwd()))
 import shop
+
 import tools
 
 OPTIONS = json.loads(sys.argv[1])

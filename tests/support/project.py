@@ -15,9 +15,9 @@ import psycopg
 import pytest
 
 import handrail
-from handrail.checkpointers.encoding import PLAIN, from_plain
 from handrail.evaluation.script import Part, Script
 from handrail.evaluation.server import ScriptedServer
+from handrail.storage.encoding import PLAIN, from_plain
 
 ROOT = Path(__file__).parents[2]
 SUPPORT = Path(__file__).parent
