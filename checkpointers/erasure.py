@@ -12,7 +12,7 @@ from handrail.checkpointers.database import Transaction
 from handrail.checkpointers.encoding import PLAIN, as_plain, from_plain
 from handrail.checkpointers.runs import RunRecord
 from handrail.core.data import pack, to_json, unpack
-from handrail.core.runs import FINAL
+from handrail.core.runs import AT_REST, FINAL
 
 ERASED = "(erased)"
 # Shorter than these, a name or a comment in free text is more likely something else.
@@ -23,7 +23,7 @@ _LINKS = frozenset({
     "verdict", "outcome", "signature", "undoes", "origin", "version", "flow", "approvers", "decisions", "fields",
     "hidden", "omitted", "opened", "fallback",
 })  # fmt: skip
-_CHANNELS = ("log", "output", "results", "messages", "__resume__", "__interrupt__")
+_CHANNELS = ("log", "output", "results", "messages", "__resume__", "__interrupt__", "__error__")
 
 
 class _Eraser:
@@ -124,7 +124,8 @@ def erase_from(tx: Transaction, key: str, name: str) -> bool:
     if run.status in FINAL:
         _rewrite(tx, run, thorough)
         return True
-    if run.lease_until < time.time() and not _is_in_a_call(tx, key, [name, *comments]):
+    is_at_rest = run.status in AT_REST or run.lease_until < time.time()
+    if is_at_rest and not _is_in_a_call(tx, key, [name, *comments]):
         _rewrite(tx, run, _Eraser(name, comments, is_thorough=False))
         if not _rewrite(tx, run, thorough, is_trial=True):
             return True

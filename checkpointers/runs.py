@@ -89,7 +89,7 @@ def _record(row: Any) -> RunRecord:
         identity = Identity(tenant, user, frozenset(permissions), claims)
         return RunRecord(
             key, run_id, identity, thread, flow_name, flow_digest, unpack(given), bool(direct), Status(status),
-            epoch, lease_until, resumptions, bool(forked), unpack(bindings) or {}, unpack(outcome) or {},
+            epoch, lease_until, resumptions, bool(forked), dict(unpack(bindings) or {}), dict(unpack(outcome) or {}),
             Usage(*row[22:]), worked, created_at, bool(followed), unpack(row[20]) or [], row[21],
         )  # fmt: skip
 

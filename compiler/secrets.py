@@ -6,9 +6,10 @@ takes it from the flow as it is deployed, as it does its Python tools.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -99,6 +100,7 @@ def _is_plain_argument(text: str, folder: Path) -> bool:
 def withhold(source: Source, flow: FlowEntry, folder: Path, connections: Connections) -> str:
     """The text without its comments, and with a placeholder for each setting that may be a secret."""
     stored, spans = source.text, dict.fromkeys(_comments(source.text), "#")
+    spans |= dict.fromkeys(_unused_values(source.text), '""')
     for text, is_plain in _settings(flow, folder):
         written = stored[text.span.start : text.span.end].rstrip()
         properties = _PROPERTIES.match(written)[0]  # type: ignore[index]
@@ -112,12 +114,42 @@ def withhold(source: Source, flow: FlowEntry, folder: Path, connections: Connect
                 f"${{{name}:-&{anchor[1]}}}",
             )
         if not is_plain:
-            end = text.span.start + len(written)
-            spans = {span: new for span, new in spans.items() if not start <= span[0] < end}
-            spans[start, end] = f'"{placeholder}"'
-    for (start, end), replacement in sorted(spans.items(), reverse=True):
-        stored = stored[:start] + replacement + stored[end:]
-    return stored
+            spans[start, text.span.start + len(written)] = f'"{placeholder}"'
+    pieces, position = [], 0
+    for (start, end), replacement in sorted(spans.items()):
+        if start >= position:  # or else it is inside the last
+            pieces += [stored[position:start], replacement]
+            position = end
+    return "".join([*pieces, stored[position:]])
+
+
+def _unused_values(text: str) -> Iterator[tuple[int, int]]:
+    """Those under an `x-` key that no part of the flow takes, such as an earlier key."""
+    top = yaml.compose(text, yaml.CSafeLoader) if re.search(r"\bx-", text) else None
+    if isinstance(top, yaml.MappingNode):
+        used = _values_under([value for key, value in _merged(top) if not key.startswith("x-")], _merged)
+        for node in _values_under([top], lambda mapping: mapping.value) - used:
+            written = text[node.start_mark.index : node.end_mark.index].rstrip()
+            if len(written) > (properties := len(_PROPERTIES.match(written)[0])):  # type: ignore[index]
+                yield node.start_mark.index + properties, node.start_mark.index + len(written)
+
+
+def _values_under(nodes: list[Any], pairs: Callable[[Any], Iterable[tuple[Any, Any]]]) -> set[Any]:
+    seen = set()
+    while nodes:
+        if (node := nodes.pop()) not in seen:
+            seen.add(node)
+            nodes += node.value if isinstance(node, yaml.SequenceNode) else []
+            nodes += [value for _, value in pairs(node)] if isinstance(node, yaml.MappingNode) else []
+    return {node for node in seen if isinstance(node, yaml.ScalarNode)}
+
+
+def _merged(mapping: Any) -> list[tuple[Any, Any]]:
+    own = {str(key.value): value for key, value in mapping.value}
+    merged = own.pop("<<", None)
+    for other in merged.value if isinstance(merged, yaml.SequenceNode) else [merged] if merged else ():
+        own = dict(_merged(other)) | own
+    return list(own.items())
 
 
 def _is_used_elsewhere(anchor: str, text: Text, flow: FlowEntry, folder: Path, source: str) -> bool:

@@ -79,10 +79,17 @@ async def follow_run(
     """The run's events, as server-sent events. The last is `run_finished`, when it ends or waits."""
     run = await access.run(run_id)
 
+    following = site.follow(run, max(last_event_id, after))
+    stored = await anext(following)  # now, so that what cannot be read has its status
+
+    def chunk(events: list[Event]) -> bytes:
+        return b"".join(_server_sent(each.narrowed() if access.owns(run) else each) for each in events)
+
     async def chunks() -> AsyncIterator[bytes]:
+        yield chunk(stored)
         with suppress(HandrailError):  # the client connects again, and is then told what is wrong
-            async for events in site.follow(run, max(last_event_id, after)):
-                yield b"".join(_server_sent(each.narrowed() if access.owns(run) else each) for each in events)
+            async for events in following:
+                yield chunk(events)
 
     return EventSourceResponse(chunks())
 

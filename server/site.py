@@ -69,14 +69,20 @@ class Site:
         )
 
     async def follow(self, run: RunRecord, last_seen: int) -> AsyncIterator[list[Event]]:
-        """A run's events until it comes to rest: live if it is this server's, or else as they are stored."""
+        """A run's events until it comes to rest: live if it is this server's, or else as they are stored.
+
+        The first list comes at once, and may be empty.
+        """
+        is_first = True
         while True:
             job = self.jobs.owning.get(run.key)
             now, stored = await self.database.read(_news, run, last_seen)
             async for events in _chain(stored, job.follow() if job else None):
-                if events := [event for event in events if (event.id or 0) > last_seen]:
-                    last_seen = events[-1].id or 0
-                    yield events
+                if fresh := [event for event in events if (event.id or 0) > last_seen]:
+                    last_seen = fresh[-1].id or 0
+                if fresh or is_first:
+                    yield fresh
+                is_first = False
             if job is None and now.status in AT_REST:
                 yield [Event.finishing(now)]
                 return
