@@ -130,6 +130,22 @@ def test_a_refund_is_edited_and_approved_in_the_chat(project, visit):
     expect(page.locator(".bars").first.locator("li")).to_have_count(5)
 
 
+def test_the_operator_is_asked_who_decides_where_the_flow_forbids_self_approval(project, visit):
+    large = call("payment.refund", order_id="B", amount=899)
+    server = desk(project, large, say(), flow=CLERK + "self_approval: false\n")
+    page = visit(server.link, expected_errors="403")
+    send(page, "Refund B")
+    press(page, "Approve")
+    expect(page.locator(".request .alert")).to_contain_text("say who decides")
+    assert project.paid() == []
+    page.get_by_label("Who decides").fill("cleo")
+    with page.expect_request("**/decision") as sent:
+        press(page, "Approve")
+    expect_status(page, "Completed")
+    request = server.client().get(sent.value.url.removesuffix("/decision")).json()
+    assert (request["decided_by"], project.paid()) == ("cleo", [899])
+
+
 def test_a_reload_in_mid_run_loses_nothing_and_stop_cancels(project, visit):
     first = call("order.query", order_id="A") | say("Let me look.")
     page = visit(desk(project, first, call("gate.wait") | say("One moment."), say("It cost 199.")).link)
