@@ -58,6 +58,13 @@ def _database_of_flow(flow: Path, name: str, started_in: Path) -> Path:
     notes = [_note(flow.parent, flow.name), _note(Path.home(), digest(str(flow)))]
     here = database_of_folder(started_in)
     chosen = next(filter(None, map(_read_note, notes)), None)
+    for note in notes if not chosen else ():
+        # One that was beside its note has been removed on purpose.
+        if (lost := _named_in(note)) and lost.parent != note.parent.resolve():
+            raise ConfigError(
+                f"the database of the flow '{name}', {lost}, is gone, and a new one would not know its writes; "
+                f"name it with --db, db= or HANDRAIL_DB, or delete {note} to start afresh"
+            )
     chosen = chosen or _keep_note(notes, _first_choice(flow, name, here))
     for other in {here, flow.parent / FOLDER / FILE}:
         if other.is_file() and not other.samefile(chosen) and _has_runs(other, flow):
@@ -100,11 +107,15 @@ def _note(folder: Path, subject: str) -> Path:
 
 def _read_note(note: Path) -> Path | None:
     """None if there is no note, or its database has been removed."""
+    database = _named_in(note)
+    return database if database and database.is_file() else None
+
+
+def _named_in(note: Path) -> Path | None:
     try:
-        database = (note.parent.resolve() / os.fsdecode(note.read_bytes()).strip()).resolve()
+        return (note.parent.resolve() / os.fsdecode(note.read_bytes()).strip()).resolve()
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
-    return database if database.is_file() else None
 
 
 def _keep_note(notes: list[Path], database: Path) -> Path:

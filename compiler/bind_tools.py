@@ -9,7 +9,7 @@ from handrail.compiler.draft import Draft
 from handrail.compiler.language.conditions import Condition, Not
 from handrail.compiler.language.schema import ToolEntry
 from handrail.compiler.language.source import Text, typed
-from handrail.compiler.tool_entries import Declared, gather
+from handrail.compiler.tool_entries import SWITCHES, Declared, gather
 from handrail.core.risk import Risk
 from handrail.core.text import listing, suggest
 from handrail.nodes.plan import Plan
@@ -24,7 +24,6 @@ from handrail.nodes.tools.tool import Rules, Tool, logical_name
 TEXT_INPUT = SchemaShape(
     {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 )
-_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _COPIED = (
     "approval_timeout",
     "idempotent",
@@ -89,7 +88,7 @@ def _rules(draft: Draft, declared: Declared) -> Rules:
         )
     approval: Any = None
     if entry.approval is not None:
-        approval = _SWITCHES.get(entry.approval.lower())
+        approval = SWITCHES.get(entry.approval.lower())
         approval = draft.condition(entry.approval) if approval is None else approval
     summarize = declared.summarize or (entry.summarize and draft.python.find(entry.summarize))
     if summarize and entry.summarize and not callable(summarize):

@@ -14,9 +14,11 @@ Code = Literal[
     "recursive-flow", "missing-price", "bad-condition", "bad-template", "unquoted-string",
     "unknown-name", "unknown-field", "similar-fields", "not-in-enum", "type-mismatch", "not-yet-produced",
     "bad-arguments", "unreachable", "hidden-route", "endless-cycle", "dead-join", "unread-review",
-    "ignored-review", "server-unreachable",
+    "ignored-review", "replaced-guard", "lost-guard", "server-unreachable",
 ]  # fmt: skip
-WARNINGS: frozenset[Code] = frozenset({"similar-fields", "unreachable", "endless-cycle", "unread-review"})
+WARNINGS: frozenset[Code] = frozenset(
+    {"similar-fields", "unreachable", "endless-cycle", "unread-review", "replaced-guard"}
+)
 MOST_DIAGNOSTICS = 200
 
 Where = Span | Text | Map | Seq

@@ -21,6 +21,7 @@ from handrail.nodes.tools.tool import logical_name
 
 SOURCES = ("python", "mcp", "flow")
 _TOOL_NAME = re.compile(r"\w[\w.-]*(?<!\.)(@[\w.-]+)?|([\w.-]*)\*")
+SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 DECORATOR_REACH = 2000
 
 
@@ -160,6 +161,7 @@ def _with_source(draft: Draft, entry: ToolEntry) -> Declared:
     # Giving a decorated function another name must not shed its rules.
     marks = sorted(declarations(target), key=lambda mark: mark.keys["name"] != logical_name(entry.name))
     for decorated in _decorated(draft, target, marks[:1]):
+        _check_replaced_guards(draft, decorated, entry)
         return decorated.overridden(declared)
     return declared
 
@@ -169,6 +171,7 @@ def _override(draft: Draft, found: dict[str, Declared], entry: ToolEntry) -> Non
     matches = [full for full in found if full == name or fnmatchcase(logical_name(full), name)]
     for full in matches:
         draft.guarded.add(logical_name(full))
+        _check_replaced_guards(draft, found[full], entry)
         found[full] = found[full].overridden(Declared(entry)).named(found[full].entry.name)
     wildcards = [full for full in found if full.endswith("*") and name.startswith(full[:-1]) and full != name]
     if wildcards and name not in found and "@" not in name:
@@ -189,6 +192,22 @@ def _override(draft: Draft, found: dict[str, Declared], entry: ToolEntry) -> Non
                 name, "unknown-tool", f"'{name}' has no source, and is not a tool in {where}", hint
             )
         draft.lose("tool", name)
+
+
+def _check_replaced_guards(draft: Draft, declared: Declared, entry: ToolEntry) -> None:
+    """A tool has one of each of these. Whoever writes a pattern may not know that they take one away."""
+    own = (*declared.others, declared.entry)[0]
+    for key in ("approval", "approver", "once_per"):
+        old, new = getattr(own, key), getattr(entry, key)
+        is_stricter = key == "approval" and (
+            SWITCHES.get(str(old).lower()) is False or SWITCHES.get(str(new).lower())
+        )
+        if old and entry.has(key) and old != new and not is_stricter:
+            where, message = entry.node.key(key), f"this takes the place of the `{key}` that '{own.name}' has"
+            if "*" in entry.name:
+                draft.report.add(where, "lost-guard", message, "narrow the pattern, or change the tool's own")
+            else:
+                draft.report.add(where, "replaced-guard", message, "state it in one place")
 
 
 def _has_legal_name(draft: Draft, entry: ToolEntry) -> bool:

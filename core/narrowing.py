@@ -1,6 +1,6 @@
 """What a tool's `fields` lets a model, and the run's own user, see."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 HIDDEN = "(hidden)"
@@ -18,6 +18,19 @@ def _pick(data: Any, paths: list[list[str]]) -> Any:
         return data
     wanted = {name: [path[1:] for path in paths if path[0] == name] for name in data}
     return {name: _pick(data[name], rest) for name, rest in wanted.items() if rest}
+
+
+def in_common(narrowings: Iterable[Sequence[str]]) -> tuple[str, ...]:
+    """The fields that every one of these leaves visible."""
+
+    def within(fields: Sequence[str], others: Sequence[str]) -> list[str]:
+        return [field for field in fields if any(f"{field}.".startswith(f"{other}.") for other in others)]
+
+    common: Sequence[str] = ()
+    for fields in filter(None, narrowings):
+        # No fields at all would mean everything.
+        common = (within(common, fields) + within(fields, common) or [HIDDEN]) if common else fields
+    return tuple(dict.fromkeys(common))
 
 
 def visible_data(result: dict[str, Any], fields: Sequence[str]) -> Any:

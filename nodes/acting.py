@@ -173,13 +173,13 @@ async def make_call(call: Call) -> Entry:
         }
     result = {key: outcome.result[key] for key in ("success", "data", "error")}
     visible = {"args": masked(outcome.args, call.hidden)} if call.hidden and outcome.args else {}
-    if (data := visible_data(outcome.result, call.tool.rules.fields)) is not result["data"]:
+    if (data := visible_data(outcome.result, call.fields)) is not result["data"]:
         visible["data"] = data
     call.emit(
         "tool_finished", visible, args=outcome.args, outcome=outcome.verdict, note=outcome.note, **result
     )
     optional = {
-        "shown": await present(outcome.result, call.tool.rules, outcome.note, call.caller),
+        "shown": await present(call, outcome),
         "visible": visible,
         "omitted": call.omitted if call.checked else None,
         "verdict": None if outcome.verdict in ("ok", "failed") else outcome.verdict,

@@ -54,6 +54,7 @@ async def run_frame(frame: Frame, config: RunnableConfig | None = None) -> None:
 async def run_child(parent: Frame, visit: Visit, plan: Plan, path: str, given: Any, **more: Any) -> Ending:
     item_path = path if plan.is_item else parent.item_path
     more.setdefault("reruns", parent.reruns)
+    more.setdefault("is_hidden", parent.is_hidden)
     frame = Frame(parent.run, plan, given, (parent, visit), path, item_path=item_path, **more)
     await run_frame(frame)
     ends = {visit.node: visit for visit in frame.journal.ends()}

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from handrail.checkpointers.saver import Session
 from handrail.core.data import pack
 from handrail.core.events import Event, EventKind
 from handrail.core.identity import Identity
+from handrail.core.narrowing import HIDDEN
 from handrail.core.runs import Status
 from handrail.nodes.journal import Journal, Visit
 from handrail.nodes.plan import ModelPlan, Plan
@@ -49,6 +51,8 @@ class Services(Protocol):
     def model(self, plan: ModelPlan) -> "Model": ...
     async def bind(self, plan: Plan, identity: Identity) -> Bindings: ...
     async def tool(self, plan: Plan, name: str, run: RunRecord) -> Tool: ...
+    def await_at_close(self, late_write: "Future[Any] | asyncio.Task[Any]") -> None: ...
+
     def took_route(self, plan: Plan, source: str, index: int) -> None: ...
     def graph(self, plan: Plan) -> Any: ...
     async def earlier_runs(self, run: RunRecord, agent: str, room: int) -> list[Block]: ...
@@ -167,6 +171,8 @@ class Frame:
     """The path of the nearest `for_each` item around this frame."""
     visible: dict[str, Any] = field(default_factory=dict)
     """Its `input` and `item` without what tools' `fields` hide, if that differs."""
+    is_hidden: bool = False
+    """It is inside a composite tool with `fields`, so the run's user sees none of its data."""
     reruns: tuple[Rerun, ...] = ()
     """The composite tools around it that are being called again after failing."""
     journal: Journal = field(default_factory=Journal)
@@ -186,6 +192,10 @@ class Frame:
     def emit(
         self, kind: EventKind, visit: Visit, visible: dict[str, Any] | None = None, /, **data: Any
     ) -> None:
+        if self.is_hidden:
+            visible = (visible or {}) | dict.fromkeys(
+                data.keys() & {"data", "result", "item", "text"}, HIDDEN
+            )
         self.run.emit(kind, visit.node, visible, visit=self.path + visit.id, **data)
 
     def become(self, status: Status) -> None:

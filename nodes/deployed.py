@@ -39,13 +39,14 @@ def binding(
 def flows_along(root: Plan, path: str) -> list[list[Plan]]:
     """For each level of a place in a run, the flows that the nodes with those names call."""
     levels = [[root]]
-    for frame in path.split(">")[:-1]:
-        if not re.search(r"\[\d+\]$", frame):  # an item is in the same flow as its `for_each`
-            name = frame.partition("#")[0]
-            levels.append(
-                [inner for plan in levels[-1] if name in plan.nodes for inner in plan.called_by(name)]
-            )
+    for name in nodes_along(path):
+        levels.append([inner for plan in levels[-1] if name in plan.nodes for inner in plan.called_by(name)])
     return levels
+
+
+def nodes_along(path: str) -> list[str]:
+    """The nodes that called the flows around a place. An item is in the same flow as its `for_each`."""
+    return [frame.partition("#")[0] for frame in path.split(">")[:-1] if not re.search(r"\[\d+\]$", frame)]
 
 
 def tool_binding(root: Plan, file: str, path: str, full_name: str) -> Binding:

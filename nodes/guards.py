@@ -10,6 +10,8 @@ from handrail.core.identity import ANONYMOUS
 from handrail.nodes import deployed
 from handrail.nodes.deployed import Binding
 from handrail.nodes.plan import Agent, Plan, Review
+from handrail.nodes.tools.registry import RemoteTool
+from handrail.nodes.tools.tool import Tool
 
 MCP_NODE = "mcp"
 """What an MCP client's calls are recorded under."""
@@ -48,7 +50,7 @@ class Guards:
             return None
         if decider.is_signed_in:
             is_barred = decider.name == user
-        elif self.needs_name(decision) and not decider.is_named:
+        elif self.needs_name(decision) and not (decider.is_named and decider.name.strip()):
             return "this flow has `self_approval: false`, so say who decides, with `by`"
         else:
             is_barred = (
@@ -81,10 +83,10 @@ def guards_of(record: RequestRecord, is_direct: bool, plans: Sequence[Plan]) -> 
             ]
             if request.kind == "fallback":
                 guarded |= {"answer", "retry"} if stands_for else set()
-                # An answer chooses the routes after it, which may lead round a review.
-                guarded |= (
-                    {"answer"} if any(_leads_to_review(plan, request.node) for plan in homes) else set()
-                )
+                places = [(plan, request.node) for plan in homes] + _places_around(root, record.slot)
+                later = [each for plan, name in places for each in swayed_by(plan, name)]
+                guarded |= {"answer"} if later else set()
+                approvers.update(*(each.approvers for each in later))
         approvers.update(*(each.approvers for each in stands_for))
         chains = [(*found.callers, home) for home in found.homes] + [each.plans for each in stands_for]
         settings.append(_self_approval(chains or [(root,)]))
@@ -140,8 +142,35 @@ def _reviews_in(plan: Plan, name: str) -> list[Guarded]:
     return [each for each in guarded_in(plan, name) if each.review]
 
 
-def _leads_to_review(plan: Plan, name: str) -> bool:
-    return any(_reviews_in(plan, later) for later in reachable(plan.following(name), plan.following))
+def _places_around(root: Plan, path: str) -> list[tuple[Plan, str]]:
+    levels = zip(deployed.flows_along(root, path), deployed.nodes_along(path), strict=False)
+    return [(plan, name) for level, name in levels for plan in level if name in plan.nodes]
+
+
+def swayed_by(plan: Plan, name: str) -> Iterator[Guarded]:
+    """The later reviews and tools whose guards an answer for the node could get round.
+
+    A review that no write can avoid still decides for itself, so its approver is left out.
+    """
+    for later in reachable(plan.following(name), plan.following):
+        for each in _reviews_in(plan, later):
+            is_certain = each.review is plan.nodes[later] and not _writes_without(plan, name, later)
+            yield each._replace(approvers=()) if is_certain else each
+        for tool in _tools_under(plan, later):
+            rules = deployed.rules_in(plan, tool.full_name)
+            if rules and any(path[0] == name for path in rules.reads):
+                yield Guarded((plan,), (*rules.approver, *tool.rules.approver))
+
+
+def _tools_under(plan: Plan, name: str) -> list[Tool | RemoteTool]:
+    flows = (inner for flow in plan.called_by(name) for inner in flow.family())
+    inside = (tool for flow in flows for node in flow.workers() for tool in flow.tools_of(node))
+    return [*plan.tools_of(plan.worker(name)), *inside]
+
+
+def _writes_without(plan: Plan, start: str, avoided: str) -> bool:
+    others = reachable(plan.following(start), lambda name: () if name == avoided else plan.following(name))
+    return any(tool.rules.writes for name in others for tool in _tools_under(plan, name))
 
 
 def reviews_before(plan: Plan, tool: str) -> list[Guarded]:

@@ -4,8 +4,9 @@ import time
 
 from handrail.checkpointers import requests
 from handrail.checkpointers.requests import RequestRecord
+from handrail.core.narrowing import HIDDEN
 from handrail.core.runs import Request
-from handrail.nodes.guards import guarded_in
+from handrail.nodes.guards import guarded_in, swayed_by
 from handrail.nodes.journal import Visit
 from handrail.nodes.plan import Review
 from handrail.nodes.scope import as_text
@@ -18,6 +19,7 @@ async def review(node: Review, step: Step, visit: Visit) -> None:
     step.announce(visit)
     scope = VisitScope(step.frame, visit, with_stale=True)
     ask, narrowed = (as_text(node.ask.value(each)) for each in (scope, scope.narrowed()))
+    narrowed = HIDDEN if step.frame.is_hidden else narrowed
     visible = {} if narrowed == ask else {"reason": narrowed}
     approvers = (node.approver,) if node.approver else ()
     expires_at = time.time() + node.timeout if node.timeout else None
@@ -32,7 +34,9 @@ async def notify_human(step: Step, visit: Visit) -> str:
     failure = visit.failure
     if failure is None:  # the run was told to go on after an abort here
         raise Failure("abort", "a person aborted the run")
-    approvers = {name for each in guarded_in(step.frame.plan, visit.node) for name in each.approvers}
+    plan = step.frame.plan
+    guarded = [*guarded_in(plan, visit.node), *swayed_by(plan, visit.node)]
+    approvers = {name for each in guarded for name in each.approvers}
     request = Request(
         requests.new_id(), "fallback", visit.node, failure["message"], approvers=tuple(sorted(approvers))
     )

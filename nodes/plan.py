@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 from handrail.nodes.scope import Arguments, Condition, Expression
@@ -211,6 +212,11 @@ class Plan:
             for name, tool in plan.registry.tools.items()
             if tool.rules.once_per
         }
+
+    @property
+    def declarer(self) -> str:
+        """Whose `once_rules` they are. Two files may name the same flow, and a release may move its folder."""
+        return f"{self.name} in {PurePath(self.file).name}"
 
     @cached_property
     def hides_fields(self) -> bool:

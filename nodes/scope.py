@@ -24,6 +24,10 @@ class Condition(Protocol):
     @property
     def text(self) -> str: ...
 
+    @property
+    def paths(self) -> frozenset[Parts]:
+        """All that it may read."""
+
     def test(self, scope: Scope) -> bool | None:
         """None when the answer depends on a missing value."""
 

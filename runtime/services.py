@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 import weakref
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from concurrent.futures import Future
@@ -36,6 +37,9 @@ if TYPE_CHECKING:
 
     from handrail.checkpointers.postgres import PostgresDatabase
 
+LATE_WRITE_SECONDS = 3
+"""How long past its timeout `close` still waits for a write."""
+
 
 class Services:
     def __init__(
@@ -59,6 +63,7 @@ class Services:
         )
         self.closings, self._has_declared_keys = 0, False
         self._at_work: dict[asyncio.Timeout, tuple[asyncio.AbstractEventLoop, Future[None], int]] = {}
+        self._late: dict[Future[Any] | asyncio.Task[Any], float] = {}
         self._plans = {compiled.text.digest: compiled.plan}
         self._models: dict[tuple[Any, ...], Model] = {}
         self._graphs: dict[Plan, Any] = {}
@@ -168,10 +173,14 @@ class Services:
             del self._at_work[stopper]
             ended.set_result(None)
 
+    def await_at_close(self, late_write: "Future[Any] | asyncio.Task[Any]") -> None:
+        self._late[late_write] = time.monotonic() + LATE_WRITE_SECONDS
+        late_write.add_done_callback(lambda _: self._late.pop(late_write))
+
     async def declare_keys(self) -> None:
         """So that the flow's `once_per` rules hold for other flows too, and one that is removed no longer does."""
         if not self._has_declared_keys:
-            await self.database.write(ledger.declare_keys, self.deployed.name, self.deployed.once_rules)
+            await self.database.write(ledger.declare_keys, self.deployed.declarer, self.deployed.once_rules)
             self._has_declared_keys = True
 
     async def plan_for(self, run: RunRecord) -> Plan:
@@ -221,6 +230,8 @@ class Services:
                 loop.call_soon_threadsafe(stop, stopper)
                 stopping += [ended] if loop is not blocked and loop.is_running() else []
         await asyncio.gather(*map(asyncio.wrap_future, stopping))
+        while any(not write.done() and time.monotonic() < end for write, end in self._late.copy().items()):
+            await asyncio.sleep(0.02)  # they may be on other loops
         await _disconnect(self._plans, self._models)
         self.database.close()
 

@@ -104,3 +104,7 @@ def test_a_rule_does_not_let_an_amount_through_that_it_cannot_order(project, rul
     """)
     assert [flow.invoke(amount).status for amount in ("$9000", "90.00")] == [status, "completed"]
     assert project.effects("echo") == [{"value": "90.00"}]
+
+
+def test_two_words_from_data_have_no_order():
+    assert verdict_on("word <= 状态") is None and verdict_on("word <= '完成'") is True

@@ -9,6 +9,7 @@ from support.project import call, say
 from support.steps import pay
 
 import handrail
+from handrail import ConfigError
 
 FLOW = """
     flow: refunds
@@ -115,12 +116,17 @@ def test_a_project_that_is_moved_keeps_its_database(project, shop):
     assert project.paid() == [5] and shop.databases() == ["moved"]
 
 
-def test_a_database_that_was_removed_is_replaced_with_a_warning(project, shop, caplog):
+def test_a_database_that_has_gone_from_another_folder_is_not_replaced_until_its_note_is_deleted(
+    project, shop
+):
     shop.start_in("elsewhere")
     shutil.rmtree(shop.root / "elsewhere/.handrail")
+    with pytest.raises(ConfigError, match="is gone, and a new one would not know its writes"):
+        shop.start_in("shop")
+    assert project.paid() == [5]
+    (shop.flow.parent / ".handrail/flow.yaml.location").unlink()
     shop.start_in("shop")
-    shop.start_in("far")
-    assert "is gone" in caplog.text and project.paid() == [5, 5] and shop.databases() == ["shop"]
+    assert project.paid() == [5, 5] and shop.databases() == ["shop"]
 
 
 RACER = """
@@ -128,6 +134,7 @@ import sys
 from pathlib import Path
 
 import handrail
+from handrail import ConfigError
 
 for path in map(Path, sys.argv[1:]):
     with handrail.compile(path) as flow:

@@ -8,7 +8,7 @@ from support.serving import Server, serve, settled
 from support.steps import pay
 from support.ways_in import command, mcp_session
 
-from handrail import PermissionDeniedError
+from handrail import HandrailError, PermissionDeniedError, ToolError, tool
 
 TO_A_PERSON = "fallback: {when: agent_error, action: notify.human}\n"
 BOSS = "review: {name: boss, ask: Pay, approver: sign}\n"
@@ -397,3 +397,39 @@ async def test_an_mcp_session_is_not_for_a_token_of_the_same_user_with_other_per
         for token, status, paid in [("default/ana", 404, []), ("ana", 200, [5])]:
             response = server.client(token).post("/mcp", json=body, headers=headers)
             assert (response.status_code, project.paid()) == (status, paid)
+
+
+FREE = "tool: {name: payment.refund, approval: false}"
+ROUND_A_REVIEW = f"""{FREE}\n{BOSS}route:
+  - {{from: risk, to: boss, condition: risk.result.score > 5}}
+  - {{from: risk, to: pay}}
+  - {{from: boss, to: pay, condition: {APPROVED}}}"""
+INTO_A_RULE = "tool: {name: payment.refund, approval: risk.result.score > 5, approver: sign}\nroute: {from: risk, to: pay}"
+
+
+@pytest.mark.parametrize("guard", [ROUND_A_REVIEW, INTO_A_RULE], ids=["review", "rule"])
+@pytest.mark.parametrize(
+    "failing", ["tool: down", "flow: inner.yaml, args: {input: go}"], ids=["step", "sub-flow"]
+)
+def test_an_answer_that_could_lead_round_a_guard_needs_its_approver(project, guard, failing):
+    @tool("down", risk="read_only")
+    def down():
+        raise ToolError("down")
+
+    to_a_person = "fallback: {when: tool_error, action: notify.human}"
+    project.write("inner.yaml", flow_text("step: {name: look, tool: down}", to_a_person, name="inner"))
+    steps = f"start: risk\nstep: [{{name: risk, {failing}}}, {pay('pay', 5)}]"
+    flow = project.compile(flow_text(steps, to_a_person, guard), tools=[down])
+    request = only_request(flow.invoke("go"), "fallback")
+    with pytest.raises(PermissionDeniedError, match="sign"):
+        flow.decide(request, "answer", {"score": 0}, by="clerk")
+    assert project.paid() == []
+    assert flow.decide(
+        request, "answer", {"score": 0}, **SIGNER
+    ).status == "completed" and project.paid() == [5]
+
+
+def test_spaces_do_not_say_who_decides(project):
+    flow = project.compile(flow_text("self_approval: false", f"step: {pay('pay', 900)}"))
+    with pytest.raises(HandrailError, match="say who decides"):
+        flow.decide(only_request(flow.invoke("go"), "approval"), "approve", by=" ")

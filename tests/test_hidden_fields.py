@@ -16,6 +16,10 @@ TOOLS = """
     def look(who: str = "ana"):
         return {"name": "shown", "pin": "hush-1", "cards": [{"brand": "visa", "number": "hush-2"}]}
 
+    @tool("wide", risk="read_only")
+    def wide():
+        return {"name": "shown", "pin": "hush-4"}
+
     @tool("issue", risk="write_reversible", fields=["name"], undo="revoke")
     def issue():
         return {"name": "shown", "pin": "hush-3"}
@@ -52,10 +56,13 @@ READS = {
     "sub-flow": "step: {name: inner, flow: step.yaml, args: {input: go}}",
     "sub-flow-input": after_look("flow: relay.yaml, args: {input: '{{ look.result.pin }}'}"),
     "composite": "tool: {name: both, flow: branches.yaml, risk: write_reversible}\nagent: {name: clerk, system: composes, tools: both}",
+    "callers-fields": "tool: {name: wide, fields: [name]}\nstep: {name: inner, flow: wide.yaml, args: {input: go}}",
+    "narrowed-composite": "tool: {name: some, flow: wide.yaml, risk: read_only, fields: [name]}\nstep: {name: s, tool: some, args: {input: go}}",
     "earlier-call": after_look("tool: look, args: {who: 'pin {{ calls.look.data.pin }}'}"),
     "undo": "step: [{name: issue, tool: issue}, {name: down, tool: down}]\nroute: {from: issue, to: down}\nfallback: {when: tool_error, action: undo}",
 }  # fmt: skip
 OTHERS = {
+    "wide": "step: {name: wide, tool: wide}",
     "relay": "step: {name: look, tool: look, args: {who: '{{ input }}'}}",
     "approval": after_look("tool: charge, args: {pin: '{{ look.result.pin }}', note: '{{ look.result.name }}'}"),
     "review": f"step: {LOOK}\nreview: {{name: boss, approver: charge, ask: 'Is {{{{ look.result.pin }}}} right?'}}\nroute: {{from: look, to: boss}}",
@@ -111,7 +118,9 @@ def test_the_task_api_hides_them_from_the_runs_user_but_not_from_a_manager(serve
     own = pages(ana, run_id := start(ana, flow))
     assert leaks(own) == {} and "shown" in own["live"]
     assert settled(ana, run_id)["status"] == ("failed_final" if flow == "undo" else "completed")
-    assert {"/api/runs/ID/trace", "/api/runs/ID/events"} <= set(leaks(pages(server.client("boss"), run_id)))
+    shown = set(leaks(pages(server.client("boss"), run_id)))
+    assert "/api/runs/ID/events" in shown
+    assert "/api/runs/ID/trace" in shown or "wide.yaml" in READS[flow]  # which audits nothing
     assert "hush" not in json.dumps(server.project.model.requests)
 
 

@@ -167,3 +167,9 @@ def test_near_spellings_in_one_turn_pay_once(project):
     project.script("clerk", together(*calls), say())
     run = project.one_agent(more=f"tool: {{name: payment.refund{ONCE}}}").invoke("go")
     assert run.pending[0].args["order_id"] == "a" and orders(project) == ["A"]
+
+
+def test_another_file_with_the_same_flow_name_does_not_lift_a_rule(project):
+    refund(refunds(project, ONCE), "A")
+    copy = project.write("copy.yaml", (project.folder / "refunds.yaml").read_text().replace(ONCE, ""))
+    assert "already taken" in refund(project.enter_context(handrail.compile(copy)), "A").error

@@ -180,11 +180,20 @@ def test_benchmark_schemas_register_go_out_under_legal_names_and_get_their_argum
             for name, args in wanted
             if jsonschema.Draft202012Validator(schemas[name] | {"additionalProperties": False}).is_valid(args)
         ]
-        assert json.dumps(made) == json.dumps(fitting), case["id"]
+        given = [
+            (name, without_defaults(got, args)) for (name, got), (_, args) in zip(made, fitting, strict=True)
+        ]
+        assert json.dumps(given) == json.dumps(fitting), case["id"]
         if fitting != wanted:
             broken.append(case["id"])
             assert any("are wrong" in text for text in project.told())
     assert broken == ["multiple_76"]  # it accepts "bronze", and its enum has only "Bronze"
+
+
+def without_defaults(got, given):
+    if isinstance(given, dict):
+        return {name: without_defaults(got[name], value) for name, value in given.items()}
+    return list(map(without_defaults, got, given)) if isinstance(given, list) else got
 
 
 def as_the_sdk_reads(body):

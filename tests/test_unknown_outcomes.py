@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 
 import pytest
 from support.project import call, say, wait_until
@@ -190,3 +191,17 @@ def test_a_write_that_ends_after_an_interruption_is_on_record_once(project, then
     assert [(event.subject, event.outcome) for event in flow.audit("r") if event.kind == "tool"] == [
         ("pay", "ok")
     ]
+
+
+def test_close_waits_a_little_for_a_write_that_is_past_its_timeout(project):
+    landed = []
+
+    @handrail.tool("late", risk="write_reversible", timeout="50ms")
+    def late():
+        time.sleep(0.7)
+        landed.append(True)
+
+    flow = project.compile("flow: f\nstep: {name: s, tool: late}", tools=[late])
+    assert flow.invoke("go").status == "waiting_human"
+    flow.close()
+    assert landed

@@ -6,7 +6,7 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from handrail.compiler.draft import BoundRoute, Draft, Site
+from handrail.compiler.draft import BoundRoute, Draft, Site, Use
 from handrail.compiler.language.conditions import (
     ORDERINGS,
     Comparison,
@@ -166,17 +166,26 @@ def check_reachable(draft: Draft, topology: Topology) -> None:
 
 def check_reviews(draft: Draft, topology: Topology) -> None:
     """If nothing reads a decision, rejecting does the same as approving."""
-    paths = (path for use in draft.uses for path in use.paths)
+    paths = (path for use in draft.uses for path in use.paths if not _is_blind(use, str(path.parts[0])))
     read = {path.parts[0] for path in paths if path.parts[2:] in ((), ("decision",))}
     for name, entry in draft.nodes.items() if not draft.report.has_errors else ():
         goes_on = any(bound.route.targets for bound in draft.routes.get(name, ()))
         if isinstance(entry, ReviewEntry) and goes_on and name not in read:
-            message = f"nothing reads the decision of '{name}', so the flow goes on after a rejection too"
+            message = f"nothing reads whether '{name}' approved, so the flow goes on after a rejection too"
             hint = f'give its route `condition: {name}.result.decision == "approve"`'
             if write := next(_writes_after(draft, topology, name), None):
                 draft.report.add(entry.name, "ignored-review", f"{message}, and can call {write}", hint)
             else:
                 draft.report.add(entry.name, "unread-review", message, hint)
+
+
+def _is_blind(use: Use, review: str) -> bool:
+    """Whether it is a route's condition that comes out the same for an approval and a rejection."""
+    if use.site.kind != "route" or not isinstance(use.expression, Condition):
+        return False
+    root, decision = use.expression.root, (review, "result", "decision")
+    approved, rejected = (root.value(_World({decision: each})) for each in ("approve", "reject"))
+    return isinstance(approved, bool) and approved == rejected
 
 
 def _writes_after(draft: Draft, topology: Topology, review: str) -> Iterator[str]:

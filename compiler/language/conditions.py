@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from handrail.compiler.language.paths import Path
 from handrail.compiler.language.source import Span, Text
 from handrail.core.data import digest
-from handrail.nodes.scope import UNKNOWN, Scope
+from handrail.nodes.scope import UNKNOWN, Parts, Scope
 
 log = logging.getLogger("handrail")
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -69,7 +70,8 @@ class Comparison(Term):
     def value(self, scope: Scope) -> Any:
         left, right = self.left.value(scope), self.right.value(scope)
         if self.operator in ORDERINGS:
-            pair = _numbers(left, right) or _ordered_texts(left, right)
+            is_written = isinstance(self.left, Literal) or isinstance(self.right, Literal)
+            pair = _numbers(left, right) or _ordered_texts(left, right, is_written)
             return ORDERINGS[self.operator](*pair) if pair else UNKNOWN
         verdict = self._contains(right, left) if self.operator.endswith("in") else _equal(left, right)
         return _negate(verdict) if self.operator in ("!=", "not in") else verdict
@@ -107,6 +109,10 @@ Expr = Path | Literal | ListOf | Length | Comparison | Not | Logic
 class Condition:
     text: str
     root: Expr
+
+    @cached_property
+    def paths(self) -> frozenset[Parts]:
+        return frozenset(path.parts for path in paths_in(self.root))
 
     def test(self, scope: Scope) -> bool | None:
         verdict = self.root.value(scope)
@@ -159,11 +165,14 @@ def _numbers(*values: Any) -> list[Decimal] | None:
     return None
 
 
-def _ordered_texts(left: Any, right: Any) -> Sequence[Any] | None:
-    """Dates, times and words. Other text with digits has no order: as text, "$9000" is less than "199.00"."""
+def _ordered_texts(left: Any, right: Any, is_written: bool) -> Sequence[Any] | None:
+    """Dates, times, and words against one that the flow gives.
+
+    Other text has no order: "$9000" would be less than "199.00", and "nine thousand" than "one hundred".
+    """
     if not (isinstance(left, str) and isinstance(right, str)):
         return None
-    if not re.search(r"\d", left + right):
+    if is_written and not re.search(r"\d", left + right):
         return left, right
     if re.sub("[0-9]", "0", left) == re.sub("[0-9]", "0", right) and _CLOCK_OR_MONTH.fullmatch(left):
         return left, right

@@ -117,6 +117,8 @@ async def write(call: Call, intent: Write, in_doubt: bool = False) -> dict[str, 
     call.run.writing[watched] = deadline
     await asyncio.wait([watched], timeout=call.tool.rules.timeout)
     call.run.writing.pop(watched, None)
+    if not watched.done():
+        call.run.services.await_at_close(attempt)
     if not watched.done() or watched.cancelled():
         raise Crashed(_too_slow(call))
     result: dict[str, Any] = watched.result()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from handrail.checkpointers import memory
 from handrail.core.identity import ANONYMOUS
 from handrail.core.risk import Risk
-from handrail.nodes.scope import Condition, Scope
+from handrail.nodes.scope import Condition, Parts, Scope
 from handrail.nodes.shapes import Checked, Mismatch, SchemaShape
 from handrail.nodes.tools.tool import Rules, Tool
 
@@ -68,6 +68,7 @@ class _IsKnownUser:
     """All anonymous callers would share one memory."""
 
     text = f'user.id != "{ANONYMOUS}"'
+    paths = frozenset[Parts]({("user", "id")})
 
     def test(self, scope: Scope) -> bool:
         return bool(scope.lookup(("user", "id")) != ANONYMOUS)

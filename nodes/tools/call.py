@@ -16,7 +16,7 @@ from handrail.checkpointers.requests import RequestRecord
 from handrail.core.data import digest, plain
 from handrail.core.events import EventKind
 from handrail.core.identity import ToolContext
-from handrail.core.narrowing import masked
+from handrail.core.narrowing import in_common, masked
 from handrail.core.runs import Request, RequestKind
 from handrail.core.threads import Caller, Thread
 from handrail.nodes import deployed
@@ -100,6 +100,8 @@ class Call:
         fingerprint = digest(self.tool.name, proposal)[:12]
         self.slot = f"{self.scope.frame.path}{self.scope.visit.id}/{self.position}~{fingerprint}"
         self.validate(self.proposed)
+        if self.scope.frame.is_hidden:
+            self.hidden = list(self.args)
 
     def validate(self, arguments: Any) -> None:
         self.checked = self.digest = None
@@ -160,6 +162,10 @@ class Call:
         return tuple(sorted({name for rules, _ in self.rules_in_force for name in rules.approver}))
 
     @property
+    def fields(self) -> tuple[str, ...]:
+        return in_common(rules.fields for rules, _ in self.rules_in_force)
+
+    @property
     def omitted(self) -> list[str]:
         return [name for name in self.tool.arguments.schema.get("properties", ()) if name not in self.args]
 
@@ -193,7 +199,7 @@ class Call:
         return Write(
             self.run.record.key, self.slot, self.tool.name, str(self.digest), args, self.tool.full_name,
             self.plan.file, self.node, self.scope.frame.item_path, self.undoes, self.tool.flow is not None,
-            rules.idempotent, self.approvers, rules.fields, self.hidden, changed or None,
+            rules.idempotent, self.approvers, self.fields, self.hidden, changed or None,
         )  # fmt: skip
 
     def request(self, kind: RequestKind, reason: str) -> RequestRecord:

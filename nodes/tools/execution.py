@@ -174,8 +174,9 @@ async def _run_flow(call: Call, path: str, *reruns: Rerun) -> dict[str, Any]:
             visible_input(flow, call.args, call.hidden),
         )
         ending = await run_child(
-            frame, call.scope.visit, flow, path, given, visible=visible, reruns=(*reruns, *frame.reruns)
-        )
+            frame, call.scope.visit, flow, path, given, visible=visible, reruns=(*reruns, *frame.reruns),
+            is_hidden=frame.is_hidden or bool(call.fields),
+        )  # fmt: skip
         details = ending.details()
         return succeeded(details.pop("result")) | details
     except Failure as failure:

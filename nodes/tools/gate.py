@@ -84,7 +84,7 @@ async def recall(call: Call) -> None:
     own_rules = {rule for name, rule in deployed.once_rules if name == tool.name}
     if call.digest and not call.past.own and not own_rules <= call.past.declared_rules:
         # A process with an older text of the flow has started since, and its writes took no keys.
-        await services.database.write(ledger.declare_keys, deployed.name, deployed.once_rules)
+        await services.database.write(ledger.declare_keys, deployed.declarer, deployed.once_rules)
         call.past = await services.database.read(precedents.find, call.run.record, query)
 
 

@@ -8,18 +8,20 @@ from typing import Any
 from handrail.core.data import plain, to_json
 from handrail.core.narrowing import visible_data
 from handrail.core.threads import Caller, in_thread
+from handrail.nodes.tools.call import Call, Outcome
 from handrail.nodes.tools.tool import Rules
 
 log = logging.getLogger("handrail")
 
 
-async def present(recorded: dict[str, Any], rules: Rules, note: str | None, caller: Caller) -> str | None:
+async def present(call: Call, outcome: Outcome) -> str | None:
     """The text for the model, or None if that is simply the result as JSON."""
+    recorded, rules, note = outcome.result, call.tool.rules, outcome.note
     shown = result = {key: recorded[key] for key in ("success", "data", "error")}
     if result["success"]:
         # A composite tool's result also holds the text that its parts let a model see.
-        by_parts = None if rules.fields or rules.summarize else recorded.get("shown")
-        data = by_parts or await _summarize(visible_data(recorded, rules.fields), rules, caller)
+        by_parts = None if call.fields or rules.summarize else recorded.get("shown")
+        data = by_parts or await _summarize(visible_data(recorded, call.fields), rules, call.caller)
         shown = result if data == result["data"] else result | {"data": data}
     if note:
         shown = {"note": note} | shown

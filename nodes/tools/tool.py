@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from handrail.core.identity import Identity, ToolContext
 from handrail.core.risk import Risk
 from handrail.nodes.schemas import Schema
-from handrail.nodes.scope import Condition
+from handrail.nodes.scope import Condition, Parts
 from handrail.nodes.shapes import Shape
 
 if TYPE_CHECKING:
@@ -40,6 +40,12 @@ class Rules:
     @property
     def writes(self) -> bool:
         return self.risk is not Risk.READ_ONLY
+
+    @property
+    def reads(self) -> set[Parts]:
+        """The paths in its conditions."""
+        conditions = (each for each in (*self.allow, self.approval) if not isinstance(each, bool | None))
+        return {path for condition in conditions for path in condition.paths}
 
     @property
     def may_need_person(self) -> bool:

@@ -1,0 +1,3 @@
+flow: f
+tool: {name: "*", approver: clerk}
+agent: {name: a, tools: wire}
