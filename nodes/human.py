@@ -3,9 +3,10 @@
 import time
 
 from handrail.core.expressions import as_text
+from handrail.core.narrowing import HIDDEN
 from handrail.core.runs import Request
 from handrail.core.signals import Failure, Pause
-from handrail.nodes.guards import guarded_in
+from handrail.nodes.guards import guarded_in, swayed_by
 from handrail.nodes.journal import Visit
 from handrail.nodes.plan import Review
 from handrail.nodes.resolvers import VisitScope
@@ -18,6 +19,7 @@ async def review(node: Review, update: Update, visit: Visit) -> None:
     update.announce(visit)
     scope = VisitScope(update.frame, visit, with_stale=True)
     ask, narrowed = (as_text(node.ask.value(each)) for each in (scope, scope.narrowed()))
+    narrowed = HIDDEN if update.frame.is_hidden else narrowed
     visible = {} if narrowed == ask else {"reason": narrowed}
     approvers = (node.approver,) if node.approver else ()
     expires_at = time.time() + node.timeout if node.timeout else None
@@ -32,7 +34,9 @@ async def notify_human(update: Update, visit: Visit) -> str:
     failure = visit.failure
     if failure is None:  # the run was told to go on after an abort here
         raise Failure("abort", "a person aborted the run")
-    approvers = {name for each in guarded_in(update.frame.plan, visit.node) for name in each.approvers}
+    plan = update.frame.plan
+    guarded = [*guarded_in(plan, visit.node), *swayed_by(plan, visit.node)]
+    approvers = {name for each in guarded for name in each.approvers}
     request = Request(
         requests.new_id(), "fallback", visit.node, failure["message"], approvers=tuple(sorted(approvers))
     )

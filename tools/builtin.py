@@ -3,7 +3,7 @@
 import time
 from typing import TYPE_CHECKING, Any
 
-from handrail.core.expressions import Condition, Scope
+from handrail.core.expressions import Condition, Parts, Scope
 from handrail.core.identity import ANONYMOUS
 from handrail.core.risk import Risk
 from handrail.storage import memory
@@ -68,6 +68,7 @@ class _IsKnownUser:
     """All anonymous callers would share one memory."""
 
     text = f'user.id != "{ANONYMOUS}"'
+    paths = frozenset[Parts]({("user", "id")})
 
     def test(self, scope: Scope) -> bool:
         return bool(scope.lookup(("user", "id")) != ANONYMOUS)
