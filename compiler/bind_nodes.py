@@ -15,8 +15,8 @@ from handrail.compiler.language.paths import NAME, PATH, read_path
 from handrail.compiler.language.schema import AgentEntry, ReviewEntry, StepEntry, WorkerEntry
 from handrail.compiler.language.source import Map, Text
 from handrail.compiler.language.templates import Template, parse_arguments, parse_template
-from handrail.models.settings import DEFAULT_MODEL
-from handrail.nodes.plan import Agent, FlowStep, ModelPlan, Node, Review, ToolStep
+from handrail.models.settings import DEFAULT_MODEL, ModelPlan
+from handrail.nodes.plan import Agent, FlowStep, Node, Review, ToolStep
 from handrail.tools.builtin import ASK_HUMAN
 from handrail.tools.schemas import Schema
 from handrail.tools.tool import Tool, logical_name

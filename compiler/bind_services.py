@@ -9,7 +9,8 @@ from handrail.compiler.draft import Draft
 from handrail.compiler.language.schema import ModelEntry, ServerEntry
 from handrail.compiler.language.source import Text, typed
 from handrail.core.environment import VARIABLE
-from handrail.nodes.plan import Limits, ModelPlan
+from handrail.models.settings import ModelPlan
+from handrail.nodes.plan import Limits
 from handrail.tools.servers import Server
 
 _RESERVED_PARAMS = ("model", "messages", "tools", "stream", "stream_options", "n")

@@ -16,7 +16,8 @@ from handrail.compiler.read import Reading
 from handrail.compiler.report import Problem, Report
 from handrail.compiler.secrets import Connections
 from handrail.core.text import suggest
-from handrail.nodes.plan import Fallback, Limits, ModelPlan, Plan, Route
+from handrail.models.settings import ModelPlan
+from handrail.nodes.plan import Fallback, Limits, Plan, Route
 from handrail.tools.builtin import PROPOSE_MEMORY
 from handrail.tools.registry import Registry
 from handrail.tools.schemas import Schema

@@ -17,7 +17,7 @@ from handrail.compiler.language.source import Source, Text
 from handrail.core.data import digest
 from handrail.core.environment import NOT_STORED
 from handrail.core.errors import ConfigError
-from handrail.nodes.plan import ModelPlan
+from handrail.models.settings import ModelPlan
 from handrail.tools.servers import Server
 
 _VARIABLE = r"\$\{\w+\}"

@@ -1,8 +1,7 @@
 """A scenario's model and tools, in place of the real ones. The graph and the gate are the real ones."""
 
-import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 from handrail.compiler.passes import Compiled
@@ -10,12 +9,11 @@ from handrail.core.data import canonical
 from handrail.core.errors import ConfigError, ToolError
 from handrail.core.identity import Identity
 from handrail.core.risk import Risk
-from handrail.core.signals import Failure
-from handrail.evaluation.scenarios import Scenario, Stub, Turn, fits
-from handrail.evaluation.script import reply_to
-from handrail.models.interface import Model, ModelError, Prompt, Reply
-from handrail.models.wire import read_reply
-from handrail.nodes.plan import ModelPlan, Plan
+from handrail.evaluation.scenarios import Scenario, Stub, fits
+from handrail.evaluation.scripted_model import ScriptedModel
+from handrail.models.model import Model
+from handrail.models.settings import ModelPlan
+from handrail.nodes.plan import Plan
 from handrail.runtime.services import Services
 from handrail.storage.location import open_database
 from handrail.storage.runs import RunRecord
@@ -24,40 +22,8 @@ from handrail.tools.registry import Bindings, RemoteTool
 from handrail.tools.tool import Crashed, Tool, Unavailable
 from handrail.tools.validation import SchemaShape
 
-NO_TURN = "asks its model for a turn that is not in the script"
 RealTools = Literal["none", "reads", "as written", "all"]
 """Which tools without a stub run for real. "as written" is reads, and the writes marked `real`."""
-
-
-def label(node: str, path: str) -> str:
-    """A node, with the index of each `for_each` item that it is in: `refunder[2]`."""
-    return node + "".join(re.findall(r"(\[\d+\])>", path))
-
-
-@dataclass
-class ScriptedModel:
-    plan: ModelPlan
-    turns: dict[str, list[Turn]]
-    taken: Counter[str]
-    id: str = "scripted"
-    provider: str = "scripted"
-
-    async def reply(self, prompt: Prompt) -> Reply:
-        who = label(prompt.agent, prompt.path)
-        turns = self.turns.get(who, self.turns.get(prompt.agent, []))
-        if self.taken[who] >= len(turns):
-            raise Failure("abort", f"{who} {NO_TURN}")
-        turn = turns[self.taken[who]]
-        if turn.fallback not in (None, self.plan.name) and self.plan.fallback:
-            raise ModelError("fails, as the script says")
-        self.taken[who] += 1
-        if turn.fail is not None:
-            raise Failure("agent_error", f"{prompt.agent}: the model {turn.fail}", retryable=True)
-        request = {"messages": prompt.messages, "tools": prompt.tools}
-        return read_reply(reply_to(turn.model_dump(exclude_unset=True), request))
-
-    async def close(self) -> None:
-        pass
 
 
 class StubbedServices(Services):
@@ -78,9 +44,9 @@ class StubbedServices(Services):
         self.unscripted: list[str] = []
 
     def model(self, plan: ModelPlan) -> Model:
-        return (
-            self._live.model(plan) if self._live else ScriptedModel(plan, self._scenario.model, self._taken)
-        )
+        if self._live:
+            return self._live.model(plan)
+        return Model(ScriptedModel(plan, self._scenario.model, self._taken))
 
     def check_environment(self, plan: Plan, tenant: str) -> None:
         if self._live:

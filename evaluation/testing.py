@@ -12,7 +12,7 @@ from handrail.evaluation.files import read_scenarios
 from handrail.evaluation.names import flow_for
 from handrail.evaluation.playing import play
 from handrail.evaluation.scenarios import Scenario
-from handrail.evaluation.stubs import NO_TURN
+from handrail.evaluation.scripted_model import NO_TURN
 from handrail.evaluation.trace import Trace
 from handrail.nodes.plan import Join
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from handrail.checkpointers.saver import SqlSaver
 from handrail.core.data import canonical
 from handrail.core.runs import Run
-from handrail.evaluation.stubs import NO_TURN, label
+from handrail.evaluation.scripted_model import NO_TURN, label
 from handrail.nodes.journal import Journal, Visit
 from handrail.nodes.state import LogEntry
 from handrail.storage import checkpoints, lifecycle, requests

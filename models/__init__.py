@@ -1,1 +1,1 @@
-"""Chat models, behind one small interface."""
+"""Chat models. An agent calls each through `model.Model`."""

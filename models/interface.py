@@ -1,16 +1,18 @@
-"""What an agent needs of a model. Messages and tools are in OpenAI's chat format."""
+"""What an agent gives a model, and gets back. Messages and tools are in OpenAI's chat format."""
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from langchain_core.runnables import RunnableConfig
+if TYPE_CHECKING:
+    from langchain_core.messages import BaseMessage
+    from langchain_core.runnables import RunnableConfig
 
 CUT_OFF = "length"
 TYPICAL_BYTES_PER_TOKEN = 4
 
 
-def has_callbacks(config: RunnableConfig) -> bool:
+def has_callbacks(config: "RunnableConfig") -> bool:
     return bool(getattr(config.get("callbacks"), "handlers", None))
 
 
@@ -51,16 +53,22 @@ class Meter:
         return int(self._before_attempt)
 
 
+Converted = dict[bool, list[tuple[dict[str, Any], "BaseMessage"]]]
+"""The last prompt's messages beside their LangChain forms, by whether those are verbatim."""
+
+
 @dataclass(frozen=True)
 class Prompt:
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]]
-    config: RunnableConfig
+    config: "RunnableConfig"
     agent: str
     path: str
     """Of the sub-flow or item that the agent is in."""
     tokens: Tokens | None = None
     meter: Meter = field(default_factory=Meter)
+    converted: Converted = field(default_factory=dict)
+    """Pass the same one at each turn of a conversation, and only its new messages are converted."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,8 @@ class Reply:
     output_tokens: int | None
     fallback: str | None = None
     """The name of the model that gave it, if that was not the agent's own."""
+    message_id: str | None = None
+    """The id under which LangGraph's `messages` mode showed it."""
 
 
 class ModelError(Exception):
@@ -81,11 +91,3 @@ class ModelError(Exception):
     def __init__(self, message: str, is_transient: bool = False, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.is_transient, self.retry_after = is_transient, retry_after
-
-
-class Model(Protocol):
-    id: str
-    provider: str
-
-    async def reply(self, prompt: Prompt) -> Reply: ...
-    async def close(self) -> None: ...

@@ -1,16 +1,34 @@
-"""Where a model's requests go, and with which key."""
+"""A model as a flow declares it, where its requests go, and with which key."""
 
 import os
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import urlsplit
 
 from handrail.core.environment import expand
 from handrail.core.errors import ConfigError
-from handrail.nodes.plan import ModelPlan
 
 DEFAULT_MODEL = "default"
 OPENAI_URL = "https://api.openai.com/v1"
 _NO_KEY = {"Authorization": "Bearer none"}
+
+
+@dataclass(frozen=True, eq=False)
+class ModelPlan:
+    """Texts still hold their `${VAR}`s."""
+
+    name: str
+    id: str
+    base_url: str | None = None
+    api_key: str | None = None
+    timeout: float = 60
+    retries: int = 2
+    price: tuple[float, float] | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    fallback: "ModelPlan | None" = None
+
+    def chain(self) -> list["ModelPlan"]:
+        return [self, *(self.fallback.chain() if self.fallback else ())]
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,12 @@ from handrail.core.runs import Status
 from handrail.core.signals import Failure
 from handrail.core.tracing import span
 from handrail.models.interface import CUT_OFF, Meter, ModelError, Overrun, Prompt, Reply, has_callbacks
+from handrail.models.settings import ModelPlan
 from handrail.models.wire import text_of
 from handrail.nodes import limits
 from handrail.nodes.answers import echo, object_in, read_arguments, without_thinking
 from handrail.nodes.journal import Visit
-from handrail.nodes.plan import Agent, ModelPlan
+from handrail.nodes.plan import Agent
 from handrail.nodes.prompts import window_for
 from handrail.nodes.tokens import TokenEvents
 from handrail.nodes.toolbox import toolbox_for
@@ -45,7 +46,10 @@ async def think(agent: Agent, update: Update, visit: Visit) -> str | None:
     messages, tools = window.messages(), toolbox.offer(window.task, visit)
     frame.become(Status.PLANNING)
     tokens = TokenEvents(frame, visit) if frame.run.wants_tokens else None
-    reply = await _ask(agent, update, Prompt(messages, tools, update.config, agent.name, frame.path, tokens))
+    prompt = Prompt(
+        messages, tools, update.config, agent.name, frame.path, tokens, converted=window.converted
+    )
+    reply = await _ask(agent, update, prompt)
     if tokens:
         tokens.flush()
 
@@ -160,7 +164,7 @@ async def _ask_one(agent: Agent, update: Update, model: ModelPlan, prompt: Promp
         _count(update, model, sent, received + meter.wasted)
         attributes["gen_ai.usage.input_tokens"], attributes["gen_ai.usage.output_tokens"] = sent, received
         attributes["gen_ai.response.finish_reasons"] = [str(reply.finish_reason)]
-    return Reply(reply.message, reply.finish_reason, sent, received)
+    return replace(reply, input_tokens=sent, output_tokens=received)
 
 
 @contextmanager

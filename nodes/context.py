@@ -15,8 +15,9 @@ from handrail.core.events import Event, EventKind
 from handrail.core.identity import Identity
 from handrail.core.runs import Status
 from handrail.core.signals import Failure
+from handrail.models.settings import ModelPlan
 from handrail.nodes.journal import Journal, Visit
-from handrail.nodes.plan import ModelPlan, Plan
+from handrail.nodes.plan import Plan
 from handrail.nodes.window import Block
 from handrail.storage import audit, leases, requests
 from handrail.storage.database import Database
@@ -29,7 +30,7 @@ from handrail.tools.registry import Bindings
 from handrail.tools.tool import Tool, Unavailable
 
 if TYPE_CHECKING:
-    from handrail.models.interface import Model
+    from handrail.models.model import Model
     from handrail.nodes.toolbox import Toolbox
 
 log = logging.getLogger("handrail")

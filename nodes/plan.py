@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any
 
 from handrail.core.expressions import Arguments, Condition, Expression
 from handrail.core.signals import Trigger
+from handrail.models.settings import ModelPlan
 from handrail.tools.registry import Registry, RemoteTool
 from handrail.tools.servers import Server
 from handrail.tools.tool import Tool, logical_name
@@ -29,24 +29,6 @@ class Limits:
     max_context: int = 32_000
     max_cost: float | None = None
     deadline: float = 600
-
-
-@dataclass(frozen=True, eq=False)
-class ModelPlan:
-    """Texts still hold their `${VAR}`s."""
-
-    name: str
-    id: str
-    base_url: str | None = None
-    api_key: str | None = None
-    timeout: float = 60
-    retries: int = 2
-    price: tuple[float, float] | None = None
-    params: dict[str, Any] = field(default_factory=dict)
-    fallback: "ModelPlan | None" = None
-
-    def chain(self) -> list["ModelPlan"]:
-        return [self, *(self.fallback.chain() if self.fallback else ())]
 
 
 @dataclass(frozen=True)

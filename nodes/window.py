@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from handrail.core.data import pack
+from handrail.models.interface import Converted
 
 Message = dict[str, Any]
 BYTES_PER_TOKEN = 3
@@ -32,6 +33,7 @@ class Window:
 
     def __init__(self, system: str, earlier_runs: list[Block], task: str, limit: int) -> None:
         self.task, self.added = task, 0
+        self.converted: Converted = {}
         self._system, self._limit, self._has_gap = system, limit, False
         self._earlier_runs, self._turns = list(earlier_runs), list[Block]()
         self._tokens = tokens_in([system, task]) + sum(block.tokens for block in earlier_runs)

@@ -17,10 +17,9 @@ from handrail.core.errors import ClosedError, ConfigError, FlowError, InputError
 from handrail.core.identity import Identity
 from handrail.core.loops import detach
 from handrail.core.text import suggest
-from handrail.models.interface import Model
-from handrail.models.settings import DEFAULT_MODEL, address_of
+from handrail.models.settings import DEFAULT_MODEL, ModelPlan, address_of
 from handrail.nodes.context import ActiveRun
-from handrail.nodes.plan import Agent, ModelPlan, Plan
+from handrail.nodes.plan import Agent, Plan
 from handrail.nodes.window import Block
 from handrail.runtime.conversation import Conversations
 from handrail.storage import ledger, runs
@@ -34,6 +33,7 @@ from handrail.tools.tool import Tool
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
+    from handrail.models.model import Model
     from handrail.storage.postgres import PostgresDatabase
 
 
@@ -98,18 +98,18 @@ class Services:
     async def earlier_runs(self, run: RunRecord, agent: str, room: int) -> list[Block]:
         return await self._conversations.before(run, agent, room)
 
-    def model(self, plan: ModelPlan) -> Model:
+    def model(self, plan: ModelPlan) -> "Model":
         # Agents that name the same undeclared model share its connections.
         key = (plan.name, plan.id, plan.base_url, plan.api_key, plan.timeout, plan.retries, str(plan.params))
         if key not in self._models:
-            if (given := self._given_for(plan)) is not None:
-                from handrail.models.langchain import GivenModel
+            from handrail.models.model import Model
 
-                self._models[key] = GivenModel(given, plan.timeout * (plan.retries + 1))
+            if (given := self._given_for(plan)) is not None:
+                self._models[key] = Model(given, plan.timeout * (plan.retries + 1))
             else:
                 from handrail.models.endpoint import Endpoint
 
-                self._models[key] = Endpoint(plan)
+                self._models[key] = Model(Endpoint(plan))
         return self._models[key]
 
     def _given_for(self, plan: ModelPlan) -> "BaseChatModel | None":
@@ -120,9 +120,10 @@ class Services:
     def preload(self) -> None:
         """For a server: import now what its first run would, which would hold up the event loop."""
         import_module("jsonschema")
-        import_module("handrail.nodes.models.endpoint")
+        import_module("handrail.models.endpoint")
+        import_module("handrail.models.model")
         if any(plan.servers for plan in self.deployed.family()):
-            import_module("handrail.nodes.tools.mcp_client")
+            import_module("handrail.tools.mcp_client")
 
     def check_environment(self, plan: Plan, tenant: str) -> None:
         """Name what is missing now, not halfway through a run."""
@@ -225,11 +226,11 @@ class Services:
         self.database.close()
 
 
-async def _disconnect(plans: dict[str, Plan], models: dict[tuple[Any, ...], Model]) -> None:
+async def _disconnect(plans: dict[str, Plan], models: dict[tuple[Any, ...], "Model"]) -> None:
     await asyncio.gather(*(p.disconnect() for p in plans.values()), *(m.close() for m in models.values()))
 
 
-def _abandon(plans: dict[str, Plan], models: dict[tuple[Any, ...], Model]) -> None:
+def _abandon(plans: dict[str, Plan], models: dict[tuple[Any, ...], "Model"]) -> None:
     detach(_disconnect(plans, models))
 
 

@@ -1,15 +1,24 @@
 import asyncio
 import socket
+import subprocess
+import sys
 
 import pytest
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_openai import ChatOpenAI
+from langgraph.graph import START, MessagesState, StateGraph
 from support.project import call, result, say, together
 
 import handrail
 from handrail.evaluation.script import Part, Script
 from handrail.evaluation.server import ScriptedServer
+from handrail.models.endpoint import Endpoint
+from handrail.models.interface import Prompt
+from handrail.models.messages import to_openai
+from handrail.models.model import Model
+from handrail.models.settings import ModelPlan
 
 JUDGE = """
     flow: f
@@ -204,3 +213,100 @@ def test_a_misnamed_given_model_is_refused(project):
             "{flow: f, agent: {name: a, model: qwen-max}}",
             models={"qwen_max": GenericFakeChatModel(messages=iter([]))},
         )
+
+
+class Listener(BaseCallbackHandler):
+    def __init__(self):
+        self.requests, self.heard = [], []
+
+    def on_chat_model_start(self, serialized, messages, **details):
+        sent = {key: details["invocation_params"][key] for key in ("model", "temperature", "tools")}
+        self.requests.append(sent | {"messages": list(map(to_openai, messages[0]))})
+        self.heard += [serialized, messages, details]
+
+    def on_llm_end(self, response, **details):
+        self.heard += [response, details]
+
+    def on_llm_error(self, error, **details):
+        self.heard += [error, error.__context__, details]
+
+
+def test_a_callback_hears_the_requests_that_go_out_without_one_and_no_key(project):
+    for name in ("OWN_KEY", "OPENAI_API_KEY", "OPENAI_ORG_ID"):
+        project.monkeypatch.setenv(name, "a-secret-key")
+    signed = {
+        "id": "x",
+        "function": {"name": "echo", "arguments": '{ "value":1 }'},
+        "extra_content": {"s": 1},
+    }
+    thought = {"message": {"tool_calls": [signed], "reasoning_content": "hm"}}
+    project.script("clerk", thought, CUT_OFF, {"status": 401, "say": "bad a-secret-key"})
+    flow = project.one_agent(
+        "echo, payment.refund", 'model: {name: m, api_key: "${OWN_KEY}", params: {temperature: 0}}'
+    )
+    listener = Listener()
+    flow.invoke("go")
+    flow.invoke("go", config={"callbacks": [listener]})
+    alone, heard = project.model.requests[:3], project.model.requests[3:]
+    assert repr(alone) == repr(heard) and listener.requests == alone
+    assert alone[1]["messages"][2]["tool_calls"] == [signed | {"type": "function"}]
+    assert "HTTP 401" in repr(listener.heard) and "secret" not in repr(listener.heard)
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+async def test_a_reply_has_the_id_of_its_chunks_and_is_shown_once(project, is_given):
+    project.script("clerk", say("let me look") | call("echo", value=1))
+    chat = Endpoint(ModelPlan("m", "m", project.model.url))
+    model = Model(ChatOpenAI(model="m", api_key="none", base_url=project.model.url) if is_given else chat)
+    replies = []
+
+    async def ask(state, config):
+        replies.append(
+            await model.reply(Prompt([{"role": "system", "content": "clerk"}], [], config, "a", ""))
+        )
+
+    graph = StateGraph(MessagesState).add_node(ask).add_edge(START, "ask").compile()
+    shown = [chunk async for chunk, _ in graph.astream({"messages": []}, stream_mode="messages")]
+    events = [event async for event in graph.astream_events({"messages": []})]
+    await model.close()
+    assert {chunk.id for chunk in shown} == {replies[0].message_id}
+    assert [chunk.text for chunk in shown if chunk.text] == ["let", " me", " look"]
+    assert [made["args"] for made in sum(shown[1:], shown[0]).tool_calls] == [{"value": 1}]
+    streamed = (event["data"]["chunk"].text for event in events if event["event"] == "on_chat_model_stream")
+    assert "".join(streamed) == "let me look"
+
+
+async def test_a_history_that_grows_or_is_trimmed_goes_out_as_it_is_now(project):
+    project.script("clerk", say())
+    model, converted = Model(Endpoint(ModelPlan("m", "m", project.model.url))), {}
+    histories = [
+        [{"role": "system", "content": "clerk"}, *({"role": "user", "content": text} for text in texts)]
+        for texts in ("a", "abc", "ac", "d")
+    ]
+    for history in histories:
+        await model.reply(Prompt(history, [], {}, "a", "", converted=converted))
+    await model.close()
+    assert [request["messages"] for request in project.model.requests] == histories
+
+
+def test_an_endpoint_is_an_ordinary_chat_model_that_completes_no_arguments(project):
+    project.script("clerk", CUT_OFF)
+    chat = Endpoint(ModelPlan("m", "m", project.model.url))
+    earlier = AIMessage("", tool_calls=[{"name": "echo", "args": {}, "id": "x"}])
+    (answer,) = chat.stream([("system", "clerk"), earlier, ToolMessage("ok", tool_call_id="x")])
+    asyncio.run(chat.aclose())
+    assert not answer.tool_calls and answer.invalid_tool_calls[0]["args"].endswith('"amount": 12')
+    assert chat.root_client is None and chat.root_async_client is None
+
+
+@pytest.mark.parametrize(
+    ("modules", "unwanted"),
+    [
+        ("handrail.models.settings, handrail.models.interface, handrail.compiler.passes", "langchain_core"),
+        ("handrail.evaluation.stubs, handrail.evaluation.testing", "langchain_openai"),
+    ],
+)
+def test_checks_and_scenarios_do_without_the_slow_imports(modules, unwanted):
+    subprocess.run(
+        [sys.executable, "-c", f"import sys, {modules}; assert {unwanted!r} not in sys.modules"], check=True
+    )

@@ -19,7 +19,8 @@ from support.raw_model import Raw, RawModel
 import handrail
 from handrail.models.endpoint import Endpoint
 from handrail.models.interface import ModelError, Prompt
-from handrail.nodes.plan import ModelPlan
+from handrail.models.model import Model
+from handrail.models.settings import ModelPlan
 
 FOLDER = os.environ.get("HANDRAIL_OUTSIDE_DATA")
 pytestmark = pytest.mark.skipif(not FOLDER, reason="HANDRAIL_OUTSIDE_DATA is not set")
@@ -201,7 +202,7 @@ def as_the_sdk_reads(body):
 
 async def test_recorded_replies_are_read_rightly_or_give_a_named_error(project):
     model, errors = RawModel(project), []
-    endpoint = Endpoint(ModelPlan("m", "m", model.url, retries=0))
+    endpoint = Model(Endpoint(ModelPlan("m", "m", model.url, retries=0)))
     for row in rows("provider-replies.jsonl"):
         model.play(Raw(row["body"], row["status"]))
         try:

@@ -6,7 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
 from handrail.compiler.language.source import Map
 from handrail.compiler.language.values import Count, Data, Duration, Fields, Money, Scalar, Str, Strs
-from handrail.nodes.plan import Limits, ModelPlan
+from handrail.models.settings import ModelPlan
+from handrail.nodes.plan import Limits
 from handrail.tools.tool import Rules
 
 
