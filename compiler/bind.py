@@ -20,8 +20,8 @@ from handrail.tools.tool import Tool
 
 
 def bind(draft: Draft, caller: Draft | None, given_tools: Sequence[Any], connect: bool) -> dict[str, Maker]:
-    bind_limits(draft, caller.limits if caller else None)
-    bind_models(draft, caller.models if caller else {})
+    bind_limits(draft, caller.services.limits if caller else None)
+    bind_models(draft, caller.services.models if caller else {})
     bind_servers(draft)
     bind_tools(draft, given_tools)
     if connect:
@@ -38,11 +38,11 @@ def bind(draft: Draft, caller: Draft | None, given_tools: Sequence[Any], connect
 def _add_rule_uses(draft: Draft) -> None:
     """A rule is read from inside every node that has its tool."""
     users: defaultdict[str, list[str]] = defaultdict(list)
-    for node, patterns in draft.tools_of.items():
-        for pattern in patterns:
-            for tool in draft.registry.reachable(pattern):
-                users[draft.registry.entry_name(tool)].append(node)
-    for tool in draft.registry.entries():
+    for name, node in draft.nodes.items():
+        for pattern in node.tools:
+            for tool in draft.tools.registry.reachable(pattern):
+                users[draft.tools.registry.entry_name(tool)].append(name)
+    for tool in draft.tools.registry.entries():
         site = UseSite(
             "rule",
             tuple(dict.fromkeys(users[tool.full_name])),
@@ -54,7 +54,7 @@ def _add_rule_uses(draft: Draft) -> None:
 
 
 def make_plan(draft: Draft, makers: dict[str, Maker], topology: Topology) -> Plan:
-    flow, nodes = draft.flow, dict[str, Node]()
+    flow, graph, nodes = draft.flow, draft.graph, dict[str, Node]()
     groups = tuple(
         Group(
             str(group.name),
@@ -67,26 +67,26 @@ def make_plan(draft: Draft, makers: dict[str, Maker], topology: Topology) -> Pla
     plan = Plan(
         name=str(flow.flow),
         description=str(flow.description or ""),
-        file=draft.file,
+        file=draft.file.name,
         input=draft.input,
-        start=draft.start,
+        start=graph.start,
         nodes=nodes,
-        routes={source: [bound.route for bound in routes] for source, routes in draft.routes.items()},
-        fallbacks=tuple(draft.fallbacks),
-        limits=draft.limits,
-        registry=draft.registry,
-        servers=tuple(draft.servers.values()),
+        routes={source: [bound.route for bound in routes] for source, routes in graph.routes.items()},
+        fallbacks=tuple(graph.fallbacks),
+        limits=draft.services.limits,
+        registry=draft.tools.registry,
+        servers=tuple(draft.services.servers.values()),
         groups=groups,
-        guarded=frozenset(draft.guarded),
+        guarded=frozenset(draft.tools.guarded),
         remembers=flow.has("memory"),
         self_approval=flow.self_approval,
         sub_flows=tuple(dict.fromkeys(draft.sub_flows)),
     )
     for name, make in makers.items():
-        nodes[name], entry = make(), draft.nodes[name]
-        if name in draft.list_of and isinstance(entry, WorkerEntry):
+        nodes[name], node = make(), draft.nodes[name]
+        if node.for_each and isinstance(node.entry, WorkerEntry):
             body = replace(plan, start=(name,), nodes={name: nodes[name]}, routes={}, is_item=True)
-            nodes[name] = Each(name, draft.list_of[name], entry.concurrency, body)
-    for name, join in draft.joins.items():
-        nodes[name] = Join(name, tuple(map(str, join.sources)), topology.upstream(name, set(draft.joins)))
+            nodes[name] = Each(name, node.for_each, node.entry.concurrency, body)
+    for name, join in graph.joins.items():
+        nodes[name] = Join(name, tuple(map(str, join.sources)), topology.upstream(name, set(graph.joins)))
     return plan

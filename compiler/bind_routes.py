@@ -12,16 +12,15 @@ END = "end"
 def bind_start(draft: Draft) -> None:
     flow = draft.flow
     first = [str(entry.name) for entry in [*flow.agent, *flow.step] if entry.name in draft.nodes][:1]
-    draft.start = _nodes(draft, flow.start) if flow.start else tuple(first)
-    if any(
-        draft.reading.lost.get(section) for section in ("agent", "step", "review", "route", "fallback")
-    ) or flow.lost("start"):
-        draft.is_graph_whole = False
+    draft.graph.start = _nodes(draft, flow.start) if flow.start else tuple(first)
+    sections = ("agent", "step", "review", "route", "fallback")
+    if any(draft.file.lost.get(section) for section in sections) or flow.lost("start"):
+        draft.graph.is_whole = False
     elif not (flow.agent or flow.step):
         draft.report.add(
             flow.flow, "missing-key", "the flow has no agent and no step", "add `agent:` or `step:`"
         )
-        draft.is_graph_whole = False
+        draft.graph.is_whole = False
 
 
 def _nodes(draft: Draft, names: list[Text], also: tuple[str, ...] = ()) -> tuple[str, ...]:
@@ -29,8 +28,13 @@ def _nodes(draft: Draft, names: list[Text], also: tuple[str, ...] = ()) -> tuple
     for name in names:
         if name in known:
             draft.report.add(name, "duplicate-name", f"'{name}' is in this list twice", "remove one")
-        elif name not in also and draft.knows_node(name, also):
+        elif name in draft.nodes and name not in also:
             known[str(name)] = None
+        elif name not in also:
+            draft.graph.is_whole = False
+            if not draft.file.lacks(name, "agent", "step", "review"):
+                hint = suggest(name, [*draft.nodes, *also], "there are")
+                draft.report.add(name, "unknown-node", f"there is no agent, step or review '{name}'", hint)
     return tuple(known)
 
 
@@ -40,10 +44,10 @@ def bind_routes(draft: Draft) -> None:
             draft.report.add(
                 entry.node.key(empty[0]), "bad-value", f"'{empty[0]}' is an empty list", "name a node"
             )
-            draft.is_graph_whole = False
+            draft.graph.is_whole = False
             continue
         sources, targets = _nodes(draft, entry.sources), _nodes(draft, entry.to, (END,))
-        condition = None if entry.condition is None else draft.condition(entry.condition)
+        condition = None if entry.condition is None else draft.tools.condition(entry.condition)
         is_sound = (condition is not None or entry.condition is None) and not entry.lost("condition", "?")
         origin = _join(draft, sources, entry) if len(sources) > 1 else next(iter(sources), None)
         if condition:
@@ -51,40 +55,38 @@ def bind_routes(draft: Draft) -> None:
         if origin:
             route = Route(targets, condition, entry.max_repeats)
             is_sound = is_sound and len(sources) == len(entry.sources)
-            draft.routes.setdefault(origin, []).append(BoundRoute(route, entry, is_sound))
+            draft.graph.routes.setdefault(origin, []).append(BoundRoute(route, entry, is_sound))
 
 
 def _join(draft: Draft, sources: tuple[str, ...], entry: RouteEntry) -> str:
     """A join is a node of its own. Each source has one route into it, and its routes go on from there."""
     name = "+".join(sorted(sources))
-    if name not in draft.joins:
-        draft.joins[name] = entry
+    if name not in draft.graph.joins:
+        draft.graph.joins[name] = entry
         for source in sources:
-            draft.routes.setdefault(source, []).append(BoundRoute(Route((name,)), entry, True))
+            draft.graph.routes.setdefault(source, []).append(BoundRoute(Route((name,)), entry, True))
     return name
 
 
 def bind_fallbacks(draft: Draft) -> None:
-    built_in = (NOTIFY_HUMAN, FAIL, UNDO)
+    built_in, rules = (NOTIFY_HUMAN, FAIL, UNDO), draft.graph.fallbacks
     for entry in draft.flow.fallback:
         action, nodes = entry.action, _nodes(draft, entry.agent)
         if action not in built_in and action not in draft.nodes:
-            draft.is_graph_whole = False
-            if not draft.reading.lacks(action, "agent", "step", "review"):
+            draft.graph.is_whole = False
+            if not draft.file.lacks(action, "agent", "step", "review"):
                 hint = suggest(action, [*built_in, *draft.nodes], "choose from")
                 draft.report.add(
                     action, "unknown-action", f"'{action}' is neither an action nor a node", hint
                 )
         elif len(nodes) < len(entry.agent) or entry.lost("when", "agent", "?"):
-            draft.is_graph_whole = False
+            draft.graph.is_whole = False
         else:
             rule = Fallback(entry.when, str(action), nodes)
             applies_to = [node for node in nodes or draft.nodes if node != action]
-            if all(
-                any(earlier.covers(node, rule.when) for earlier in draft.fallbacks) for node in applies_to
-            ):
+            if all(any(earlier.covers(node, rule.when) for earlier in rules) for node in applies_to):
                 hint = "put narrower rules first: agent_error covers all. No node is its own fallback"
                 draft.report.add(
                     entry.node.key("when"), "no-effect", "this fallback rule can never apply", hint
                 )
-            draft.fallbacks.append(rule)
+            rules.append(rule)

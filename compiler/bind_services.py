@@ -22,11 +22,11 @@ def bind_limits(draft: Draft, inherited: Limits | None) -> None:
     for name in ("max_tokens", "max_cost", "deadline") if inherited else ():
         if name in own and getattr(inherited, name) is not None:
             own[name] = min(own[name], getattr(inherited, name))
-    draft.limits = replace(inherited or Limits(), **own)
+    draft.services.limits = replace(inherited or Limits(), **own)
 
 
 def bind_models(draft: Draft, inherited: dict[str, ModelPlan]) -> None:
-    entries: dict[str, ModelEntry] = draft.by_name(draft.flow.model, "a model")
+    entries: dict[str, ModelEntry] = draft.file.by_name(draft.flow.model, "a model")
 
     def bind(name: str, trail: tuple[str, ...]) -> ModelPlan:
         entry = entries[name]
@@ -40,10 +40,10 @@ def bind_models(draft: Draft, inherited: dict[str, ModelPlan]) -> None:
             (entry.price.input, entry.price.output) if entry.price else None,
             typed(entry.params or {}),
         )
-        if draft.is_stored:
-            plan = draft.connections.model_for(draft.flow.flow, plan)
+        if draft.services.is_stored:
+            plan = draft.services.connections.model_for(draft.flow.flow, plan)
         else:
-            draft.connections.models[str(draft.flow.flow), name] = plan
+            draft.services.connections.models[str(draft.flow.flow), name] = plan
         if (other := entry.fallback) is None:
             return plan
         if other == name or (other in trail and other != trail[0]) or len(trail) > 10:
@@ -57,7 +57,7 @@ def bind_models(draft: Draft, inherited: dict[str, ModelPlan]) -> None:
         return replace(plan, fallback=inherited.get(other) or replace(plan, name=str(other), id=str(other)))
 
     own = {name: bind(name, ()) for name in entries}
-    draft.models = own | {name: plan for name, plan in inherited.items() if name not in own}
+    draft.services.models = own | {name: plan for name, plan in inherited.items() if name not in own}
     for entry in entries.values():
         _check_settings(draft, [entry.id, entry.base_url, entry.api_key])
         _check_url(draft, entry.base_url)
@@ -67,21 +67,21 @@ def bind_models(draft: Draft, inherited: dict[str, ModelPlan]) -> None:
 
 
 def bind_servers(draft: Draft) -> None:
-    for name, entry in draft.by_name(draft.flow.mcp, "an MCP server").items():
+    for name, entry in draft.file.by_name(draft.flow.mcp, "an MCP server").items():
         if transport := _transport(draft, entry):
             server = Server(
-                name, draft.folder, transport, entry.connect_timeout, entry.identity,
+                name, draft.file.folder, transport, entry.connect_timeout, entry.identity,
                 str(entry.url or ""), _plain(entry.headers),
                 {str(tenant): _plain(headers) for tenant, headers in entry.tenant_headers.items()},
                 str(entry.command or ""), tuple(map(str, entry.args)), _plain(entry.env),
             )  # fmt: skip
-            if draft.is_stored:
-                server = draft.connections.server_for(draft.flow.flow, server)
+            if draft.services.is_stored:
+                server = draft.services.connections.server_for(draft.flow.flow, server)
             else:
-                draft.connections.servers[str(draft.flow.flow), name] = server
-            draft.servers[name] = server
+                draft.services.connections.servers[str(draft.flow.flow), name] = server
+            draft.services.servers[name] = server
         else:
-            draft.lose("mcp", name)
+            draft.file.lose("mcp", name)
 
 
 def _plain(texts: dict[Text, Text]) -> dict[str, str]:

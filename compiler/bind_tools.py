@@ -43,7 +43,7 @@ def input_shape(flow: Plan) -> Shape:
 
 
 def bind_tools(draft: Draft, given: Sequence[Any]) -> None:
-    registry, gathered = draft.registry, gather(draft, given)
+    registry, gathered = draft.tools.registry, gather(draft, given)
     # A rule may name any tool, so all names must be known before the first rule is read.
     registry.tools = dict.fromkeys(map(logical_name, gathered), ASK_HUMAN)
     all_rules = {name: _rules(draft, declared) for name, declared in gathered.items()}
@@ -51,9 +51,9 @@ def bind_tools(draft: Draft, given: Sequence[Any]) -> None:
     for name, declared in gathered.items():
         tool = _tool(draft, name, declared, all_rules[name])
         if tool is None:
-            draft.lose("tool", name)
+            draft.file.lose("tool", name)
             continue
-        draft.tool_entries[name] = declared.entry
+        draft.tools.entries[name] = declared.entry
         if isinstance(tool, RemoteTool) and name.endswith("*"):
             registry.wildcards.append(tool)
         else:
@@ -67,10 +67,10 @@ def bind_tools(draft: Draft, given: Sequence[Any]) -> None:
 def _bind_memory(draft: Draft) -> None:
     entry = draft.flow.memory
     needs_person: Condition | bool = True
-    if entry and entry.keep and (keep := draft.condition(entry.keep)):
+    if entry and entry.keep and (keep := draft.tools.condition(entry.keep)):
         # Whatever is unknown to `keep` is unknown to its negation too, and so goes to a person.
         needs_person = Condition(f"not ({keep.text})", Not(entry.keep, 0, len(entry.keep), keep.root))
-    draft.registry.tools[PROPOSE_MEMORY] = memory_tool(needs_person, entry.ttl if entry else None)
+    draft.tools.registry.tools[PROPOSE_MEMORY] = memory_tool(needs_person, entry.ttl if entry else None)
 
 
 def _rules(draft: Draft, declared: Declared) -> Rules:
@@ -90,8 +90,8 @@ def _rules(draft: Draft, declared: Declared) -> Rules:
     approval: Any = None
     if entry.approval is not None:
         approval = _SWITCHES.get(entry.approval.lower())
-        approval = draft.condition(entry.approval) if approval is None else approval
-    summarize = declared.summarize or (entry.summarize and draft.python.find(entry.summarize))
+        approval = draft.tools.condition(entry.approval) if approval is None else approval
+    summarize = declared.summarize or (entry.summarize and draft.file.python.find(entry.summarize))
     if summarize and entry.summarize and not callable(summarize):
         draft.report.add(
             entry.summarize,
@@ -101,7 +101,7 @@ def _rules(draft: Draft, declared: Declared) -> Rules:
         )
     return Rules(
         None if entry.risk in (None, "from_server") else Risk(str(entry.risk)),
-        allow=tuple(filter(None, map(draft.condition, declared.all_of("allow")))),
+        allow=tuple(filter(None, map(draft.tools.condition, declared.all_of("allow")))),
         approval=approval,
         summarize=summarize or None,
         once_per=tuple(map(str, entry.once_per)),
@@ -125,7 +125,7 @@ def _tool(draft: Draft, name: str, declared: Declared, rules: Rules) -> Tool | R
         )
         return None
     if entry.flow:
-        if (flow := draft.load_flow(draft, entry.flow)) is None:
+        if (flow := draft.file.load_flow(draft, entry.flow)) is None:
             return None
         return Tool(
             name, f"flow {entry.flow}", description or flow.description, input_shape(flow), rules, flow=flow
@@ -167,12 +167,12 @@ def _remote(draft: Draft, name: str, mcp: Text, entry: ToolEntry, rules: Rules) 
     if not remote or "*" in remote[:-1] or remote.endswith("*") != name.endswith("*"):
         hint = 'write server/tool; or, with a name such as "files.*", write "server/*"'
         draft.report.add(mcp, "bad-value", f"'{mcp}' does not name a server's tool for '{name}'", hint)
-    elif server in draft.servers:
+    elif server in draft.services.servers:
         return RemoteTool(
-            name, draft.servers[server], remote, rules, entry.description and str(entry.description)
+            name, draft.services.servers[server], remote, rules, entry.description and str(entry.description)
         )
-    elif not draft.reading.lacks(server, "mcp"):
-        hint = suggest(server, draft.servers, "declare it under `mcp:`; there are")
+    elif not draft.file.lacks(server, "mcp"):
+        hint = suggest(server, draft.services.servers, "declare it under `mcp:`; there are")
         draft.report.add(
             mcp.part(0, len(server)), "unknown-server", f"there is no MCP server '{server}'", hint
         )
@@ -181,7 +181,7 @@ def _remote(draft: Draft, name: str, mcp: Text, entry: ToolEntry, rules: Rules) 
 
 def _bind_versions(draft: Draft) -> None:
     families: defaultdict[str, list[ToolEntry]] = defaultdict(list)
-    for name, entry in draft.tool_entries.items():
+    for name, entry in draft.tools.entries.items():
         families[logical_name(name)].append(entry)
     for name, versions in families.items():
         if [entry.name for entry in versions] == [name]:
@@ -196,10 +196,10 @@ def _bind_versions(draft: Draft) -> None:
         ]
         defaults = defaults or [entry for entry in versions if entry.rollout is None]
         rollouts = [(str(entry.name), entry.rollout) for entry in versions if entry.rollout]
-        draft.registry.defaults[name] = str((defaults or versions)[0].name)
-        draft.registry.rollouts[name] = rollouts
+        draft.tools.registry.defaults[name] = str((defaults or versions)[0].name)
+        draft.tools.registry.rollouts[name] = rollouts
         last = versions[-1].name
-        if len(defaults) != 1 and not draft.reading.lost.get("tool"):
+        if len(defaults) != 1 and not draft.file.lost.get("tool"):
             hint = f"put `default: true` on exactly one of {listing(entry.name for entry in versions)}"
             draft.report.add(last, "bad-versions", f"it is not clear which version '{name}' stands for", hint)
         if sum(share for _, share in rollouts) > 100:

@@ -16,12 +16,12 @@ from handrail.tools.tool import Unavailable
 
 def connect_tools(draft: Draft) -> None:
     for entry in draft.flow.mcp:
-        if server := draft.servers.get(entry.name):
+        if server := draft.services.servers.get(entry.name):
             run_sync(_connect(draft, server, entry))
 
 
 async def _connect(draft: Draft, server: Server, entry: ServerEntry) -> None:
-    registry, tenant = draft.registry, next(iter(server.tenant_headers), DEFAULT_TENANT)
+    registry, tenant = draft.tools.registry, next(iter(server.tenant_headers), DEFAULT_TENANT)
     try:
         require(server.settings(tenant))
         listed = await server.client.tools(tenant)
@@ -33,7 +33,7 @@ async def _connect(draft: Draft, server: Server, entry: ServerEntry) -> None:
     finally:
         await server.close()
     for tool, declared_as in list(_remote_tools(draft, server, list(listed))):
-        declaration = draft.tool_entries[declared_as]
+        declaration = draft.tools.entries[declared_as]
         if remote := listed.get(tool.remote_name):
             registry.tools[tool.full_name] = server.client.tool(
                 tool.full_name, remote, tool.rules, tool.description
@@ -46,12 +46,12 @@ async def _connect(draft: Draft, server: Server, entry: ServerEntry) -> None:
                 message,
                 suggest(tool.remote_name, listed, "it has"),
             )
-            draft.lose("tool", declared_as)
+            draft.file.lose("tool", declared_as)
     registry.wildcards = [wildcard for wildcard in registry.wildcards if wildcard.server is not server]
 
 
 def _remote_tools(draft: Draft, server: Server, listed: list[str]) -> Iterator[tuple[RemoteTool, str]]:
-    registry = draft.registry
+    registry = draft.tools.registry
     for name, tool in registry.tools.items():
         if isinstance(tool, RemoteTool) and tool.server is server:
             yield tool, name

@@ -12,7 +12,6 @@ from handrail.compiler.language.schema import FlowEntry, NodeEntry, RouteEntry, 
 from handrail.compiler.language.source import Text
 from handrail.compiler.language.templates import Arguments, Template
 from handrail.compiler.python_files import PythonFiles
-from handrail.compiler.read import Reading
 from handrail.compiler.report import Problem, Report
 from handrail.compiler.secrets import Connections
 from handrail.core.text import suggest
@@ -56,103 +55,125 @@ class BoundRoute:
     """False if a part of it has been reported, so that nothing more should be concluded from it."""
 
 
-@dataclass(eq=False)
-class Draft:
-    reading: Reading
-    file: str
+@dataclass
+class FlowFile:
+    """The file being compiled, and the mistakes found in it."""
+
+    flow: FlowEntry
+    lost: dict[str, set[str]]
+    """By section, the names of entries that could not be read. "?" is one whose name is not known."""
+    name: str
     folder: FilePath
     report: Report
     python: PythonFiles
     load_flow: Callable[["Draft", Text], Plan | None]
     is_sub_flow: bool
-    connections: Connections = field(default_factory=Connections)
-    is_stored: bool = False
-    """It is the text that a run began with, and takes what was left out of that from `connections`."""
-    limits: Limits = field(default_factory=Limits)
-    models: dict[str, ModelPlan] = field(default_factory=dict)
-    servers: dict[str, Server] = field(default_factory=dict)
-    registry: Registry = field(default_factory=Registry)
-    tool_entries: dict[str, ToolEntry] = field(default_factory=dict)
-    guarded: set[str] = field(default_factory=set)
-    nodes: dict[str, NodeEntry] = field(default_factory=dict)
-    tools_of: dict[str, list[Text]] = field(default_factory=dict)
-    flow_of: dict[str, Plan] = field(default_factory=dict)
-    list_of: dict[str, Path] = field(default_factory=dict)
-    outputs: dict[str, Shape | None] = field(default_factory=dict)
-    """For an agent that answers in text, None. One whose declaration is broken is absent."""
-    input: Shape | None = None
-    start: tuple[str, ...] = ()
-    routes: dict[str, list[BoundRoute]] = field(default_factory=dict)
-    joins: dict[str, RouteEntry] = field(default_factory=dict)
-    fallbacks: list[Fallback] = field(default_factory=list)
-    uses: list[Use] = field(default_factory=list)
-    sub_flows: list[Plan] = field(default_factory=list)
-    is_graph_whole: bool = True
-    """False once a node or route is missing through a reported mistake."""
-
-    @property
-    def flow(self) -> FlowEntry:
-        return self.reading.flow
 
     def lose(self, section: str, name: str = "?") -> None:
-        self.reading.lost.setdefault(section, set()).add(name)
+        self.lost.setdefault(section, set()).add(name)
 
-    def is_tool(self, name: str) -> bool:
-        return self.registry.declared(name) is not None
-
-    def condition(self, text: Text) -> Condition | None:
-        try:
-            return parse_condition(text, self.is_tool)
-        except Problem as problem:
-            self.report.add(*problem.details)
-            return None
+    def lacks(self, name: str, *sections: str) -> bool:
+        """Whether an unknown name may be that of an entry which has been reported already."""
+        return any(self.lost.get(section, set()) & {name, "?"} for section in sections)
 
     def by_name(self, entries: Iterable[Any], what: str) -> dict[str, Any]:
         named: dict[str, Any] = {}
         for entry in entries:
             if first := named.get(entry.name):
-                line = first.name.span.line
-                self.report.add(
-                    entry.name,
-                    "duplicate-name",
-                    f"there is already {what} '{entry.name}'",
-                    f"rename this one or that on line {line}",
-                )
+                hint = f"rename this one or that on line {first.name.span.line}"
+                self.report.add(entry.name, "duplicate-name", f"there is already {what} '{entry.name}'", hint)
             else:
                 named[str(entry.name)] = entry
         return named
 
-    def knows_node(self, name: Text, also: Iterable[str] = ()) -> bool:
-        if name in self.nodes:
-            return True
-        self.is_graph_whole = False
-        if not self.reading.lacks(name, "agent", "step", "review"):
-            hint = suggest(name, [*self.nodes, *also], "there are")
-            self.report.add(name, "unknown-node", f"there is no agent, step or review '{name}'", hint)
-        return False
 
-    def knows_tool(self, name: str, where: Any) -> bool:
+@dataclass
+class Services:
+    connections: Connections
+    is_stored: bool
+    """The flow is the text that a run began with, and takes what was left out of that from `connections`."""
+    limits: Limits = field(default_factory=Limits)
+    models: dict[str, ModelPlan] = field(default_factory=dict)
+    servers: dict[str, Server] = field(default_factory=dict)
+
+
+@dataclass
+class Tools:
+    file: FlowFile
+    registry: Registry = field(default_factory=Registry)
+    entries: dict[str, ToolEntry] = field(default_factory=dict)
+    guarded: set[str] = field(default_factory=set)
+
+    def declares(self, name: str) -> bool:
+        return self.registry.declared(name) is not None
+
+    def condition(self, text: Text) -> Condition | None:
+        try:
+            return parse_condition(text, self.declares)
+        except Problem as problem:
+            self.file.report.add(*problem.details)
+            return None
+
+    def knows(self, name: str, where: Any) -> bool:
         if self.registry.reachable(name):
             return True
-        if not (
-            self.reading.lacks(name, "tool")
-            or ("*" in name and self.reading.lost.get("tool"))
-            or self._under_lost_wildcard(name)
-        ):
+        if not self._may_be_lost(name):
             known = [*self.registry.names(), *(full for full in self.registry.tools if "@" in full)]
             hint = suggest(name, known, "declare it in tools.py or under `tool:`; there are")
             hint = "add `memory: {}` to the flow" if name == PROPOSE_MEMORY else hint
-            self.report.add(
-                where,
-                "unknown-tool",
-                f"no tool matches '{name}'" if "*" in name else f"there is no tool '{name}'",
-                hint,
-            )
+            message = f"no tool matches '{name}'" if "*" in name else f"there is no tool '{name}'"
+            self.file.report.add(where, "unknown-tool", message, hint)
         return False
 
-    def _under_lost_wildcard(self, name: str) -> bool:
-        lost = self.reading.lost.get("tool", ())
+    def _may_be_lost(self, name: str) -> bool:
+        lost = self.file.lost.get("tool", ())
+        if self.file.lacks(name, "tool") or ("*" in name and lost):
+            return True
         return any(
             name.startswith(other[:-1]) if other.endswith("*") else other.startswith(f"{name}@")
             for other in lost
         )
+
+
+@dataclass
+class BoundNode:
+    entry: NodeEntry
+    tools: list[Text] = field(default_factory=list)
+    flow: Plan | None = None
+    for_each: Path | None = None
+    output: Shape | None = None
+    answers_in_text: bool = False
+    """An agent with neither this nor `output` has a broken declaration, or one yet to be inferred."""
+
+
+@dataclass
+class Graph:
+    start: tuple[str, ...] = ()
+    routes: dict[str, list[BoundRoute]] = field(default_factory=dict)
+    joins: dict[str, RouteEntry] = field(default_factory=dict)
+    fallbacks: list[Fallback] = field(default_factory=list)
+    is_whole: bool = True
+    """False once a node or route is missing through a reported mistake."""
+
+    def targets(self, name: str) -> list[str]:
+        return [target for bound in self.routes.get(name, ()) for target in bound.route.targets]
+
+
+@dataclass(eq=False)
+class Draft:
+    file: FlowFile
+    services: Services
+    tools: Tools
+    nodes: dict[str, BoundNode] = field(default_factory=dict)
+    graph: Graph = field(default_factory=Graph)
+    input: Shape | None = None
+    uses: list[Use] = field(default_factory=list)
+    sub_flows: list[Plan] = field(default_factory=list)
+
+    @property
+    def flow(self) -> FlowEntry:
+        return self.file.flow
+
+    @property
+    def report(self) -> Report:
+        return self.file.report

@@ -30,8 +30,8 @@ _INHERITED = ("type", "format", "description")
 def infer_outputs(draft: Draft) -> None:
     open_agents = {
         name
-        for name, entry in draft.nodes.items()
-        if isinstance(entry, AgentEntry) and not entry.has("output")
+        for name, node in draft.nodes.items()
+        if isinstance(node.entry, AgentEntry) and not node.entry.has("output")
     }
     types, schemas = Types(draft), defaultdict[str, Schema](dict)
     names_read: defaultdict[Parts, dict[str, Path]] = defaultdict(dict)
@@ -43,7 +43,7 @@ def infer_outputs(draft: Draft) -> None:
     # A place where any value would do settles a type only if nothing else has.
     for parts, path, hint in sorted(hints, key=lambda found: "weak" in found[2]):
         agent, fields = str(parts[0]), parts[2:]
-        if agent in draft.list_of:
+        if agent in draft.nodes and draft.nodes[agent].for_each:
             fields = fields[1:] if fields and isinstance(fields[0], int) else ()
         if agent in open_agents and parts[1:2] == ("result",) and fields and isinstance(fields[0], str):
             _require(schemas[agent], fields, hint)
@@ -52,7 +52,8 @@ def infer_outputs(draft: Draft) -> None:
     for name in open_agents:
         if schema := schemas.get(name):
             schema["properties"].setdefault("summary", _SUMMARY)
-        draft.outputs[name] = SchemaShape(schema | {"additionalProperties": True}) if schema else None
+            draft.nodes[name].output = SchemaShape(schema | {"additionalProperties": True})
+        draft.nodes[name].answers_in_text = not schema
     for paths in names_read.values():
         _warn_of_typos(draft, paths)
 

@@ -20,7 +20,7 @@ from handrail.compiler.checks.routes import (
 )
 from handrail.compiler.checks.steps import check_step_arguments
 from handrail.compiler.checks.tools import check_prices, check_tool_rules
-from handrail.compiler.draft import Draft
+from handrail.compiler.draft import Draft, FlowFile, Services, Tools
 from handrail.compiler.language.source import Source, Text
 from handrail.compiler.language.yaml_tree import load
 from handrail.compiler.python_files import PythonFiles, existing_file, shown_path
@@ -110,25 +110,23 @@ class _Compiler:
     def flow(self, path: Path, shown: str, caller: Draft | None) -> Plan | None:
         try:
             source = self._source(path, shown)
-            reading = read(source, self.report)
+            flow, lost = read(source, self.report)
         except Problem as problem:
             self.report.add(*problem.details)
             return None
-        name, folder = self._name(path), self._folder_of(path, reading.flow.flow)
-        self.texts[name] = withhold(
-            source, reading.flow, folder, Connections() if self.stored else self.connections
-        )
+        name, folder = self._name(path), self._folder_of(path, flow.flow)
+        self.texts[name] = withhold(source, flow, folder, Connections() if self.stored else self.connections)
         python = PythonFiles(folder, self.report)
-        draft = Draft(reading, name, folder, self.report, python, self._sub_flow, caller is not None)
-        draft.connections, draft.is_stored = self.connections, self.stored is not None
+        file = FlowFile(flow, lost, name, folder, self.report, python, self._sub_flow, caller is not None)
+        draft = Draft(file, Services(self.connections, is_stored=self.stored is not None), Tools(file))
         self._open.append(path)
         makers = bind(draft, caller, self.tools, self.connect)
         self._open.pop()
         topology = Topology(draft)
         if self.stored is not None:
             # It passed when its run started. Today's tools and checks must not strand that run.
-            draft.report = Report(limit=None)
-        for run_check in CHECKS + (CHECKS_OF_A_WHOLE_GRAPH if draft.is_graph_whole else ()):
+            file.report = Report(limit=None)
+        for run_check in CHECKS + (CHECKS_OF_A_WHOLE_GRAPH if draft.graph.is_whole else ()):
             run_check(draft, topology)
         return make_plan(draft, makers, topology)
 
@@ -152,10 +150,10 @@ class _Compiler:
         )
 
     def _sub_flow(self, caller: Draft, reference: Text) -> Plan | None:
-        path = Path(os.path.normpath((self.main.parent / caller.file).parent / reference))
+        path = Path(os.path.normpath((self.main.parent / caller.file.name).parent / reference))
         try:
             if self.stored is None:
-                existing_file(caller.folder, reference, reference)
+                existing_file(caller.file.folder, reference, reference)
             if path in self._open:
                 loop = " -> ".join(file.name for file in [*self._open[self._open.index(path) :], path])
                 raise Problem(
@@ -174,7 +172,7 @@ class _Compiler:
         except Problem as problem:
             self.report.add(*problem.details)
             return None
-        key = (path, caller.limits, *caller.models.values())
+        key = (path, caller.services.limits, *caller.services.models.values())
         if key not in self._done:
             self._done[key] = self.flow(path, shown_path(path), caller)
         if plan := self._done[key]:

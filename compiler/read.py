@@ -1,6 +1,5 @@
 """The read pass: a tree becomes entries. A wrong key is reported and left out, so checking can go on."""
 
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -32,18 +31,8 @@ _NEVER_BLANK = {"permission", "approver", "undo", "base_url"}
 _MAY_BE_EMPTY = {"tools", "guardrails", "args", *SECTIONS, "limits"}
 
 
-@dataclass
-class Reading:
-    flow: FlowEntry
-    lost: dict[str, set[str]] = field(default_factory=dict)
-    """By section, the names of entries that could not be read. "?" is one whose name is not known."""
-
-    def lacks(self, name: str, *sections: str) -> bool:
-        """Whether an unknown name may be that of an entry which has been reported already."""
-        return any(self.lost.get(section, set()) & {name, "?"} for section in sections)
-
-
-def read(source: Source, report: Report) -> Reading:
+def read(source: Source, report: Report) -> tuple[FlowEntry, dict[str, set[str]]]:
+    """The flow, and by section the names of the entries that could not be read."""
     tree = yaml_tree.parse(source, report)
     if not isinstance(tree, Map):
         where = tree.span if tree is not None else Span(source, 0, 0)
@@ -70,10 +59,10 @@ def read(source: Source, report: Report) -> Reading:
     has_stray_list = "?" in dropped and any(
         isinstance(tree[key], Seq) for key in tree if PLURALS.get(key, key) not in _keys(FlowEntry)
     )
-    reading = Reading(flow, {name: {"?"} for name in SECTIONS if has_stray_list and name not in sections})
+    lost = {name: {"?"} for name in SECTIONS if has_stray_list and name not in sections}
     for name, (key, value) in sections.items():
-        setattr(flow, name, _section(name, key, value, reading.lost, report))
-    return reading
+        setattr(flow, name, _section(name, key, value, lost, report))
+    return flow, lost
 
 
 def _singular(tree: Map, report: Report) -> Map:

@@ -60,8 +60,8 @@ class Declared:
 
 def gather(draft: Draft, given: Sequence[Any]) -> dict[str, Declared]:
     found = _unique(draft, _in_tools_file(draft)) | _unique(draft, _given(draft, given))
-    entries: dict[str, ToolEntry] = draft.by_name(draft.flow.tool, "a tool entry")
-    draft.guarded = {logical_name(name) for name in entries}
+    entries: dict[str, ToolEntry] = draft.file.by_name(draft.flow.tool, "a tool entry")
+    draft.tools.guarded = {logical_name(name) for name in entries}
     overrides = []
     for name, entry in entries.items():
         if any(entry.has(key) for key in SOURCES):
@@ -81,15 +81,15 @@ def gather(draft: Draft, given: Sequence[Any]) -> dict[str, Declared]:
 
 def _unique(draft: Draft, tools: Iterator[Declared]) -> dict[str, Declared]:
     by_entry = {id(declared.entry): declared for declared in tools}
-    named = draft.by_name([declared.entry for declared in by_entry.values()], "a tool")
+    named = draft.file.by_name([declared.entry for declared in by_entry.values()], "a tool")
     return {name: by_entry[id(entry)] for name, entry in named.items()}
 
 
 def _in_tools_file(draft: Draft) -> Iterator[Declared]:
-    if (path := draft.folder / "tools.py").is_file():
-        module = draft.python.module(path.resolve())
+    if (path := draft.file.folder / "tools.py").is_file():
+        module = draft.file.python.module(path.resolve())
         if module is None:
-            draft.lose("tool")
+            draft.file.lose("tool")
         for target in {id(value): value for value in vars(module).values()}.values() if module else ():
             yield from _decorated(draft, target, declarations(target))
 
@@ -112,7 +112,7 @@ def _decorated(draft: Draft, target: Any, marks: list[Declaration]) -> Iterator[
         keys = {name: value for name, value in mark.keys.items() if value is not None}
         summarize = keys.pop("summarize") if callable(keys.get("summarize")) else None
         parameters = keys.pop("parameters") if isinstance(keys.get("parameters"), dict) else None
-        node = _located(keys, draft.python.line(mark.file, mark.line))
+        node = _located(keys, draft.file.python.line(mark.file, mark.line))
         for name in [key for key in node if key in SOURCES]:
             draft.report.add(
                 name, "conflicting-keys", f"@tool takes no '{name}'", "the function under it is the tool"
@@ -155,7 +155,7 @@ def _with_source(draft: Draft, entry: ToolEntry) -> Declared:
             "a tool has one source",
             "keep one of python, mcp and flow",
         )
-    target = draft.python.find(entry.python) if entry.python else None
+    target = draft.file.python.find(entry.python) if entry.python else None
     declared = Declared(entry, target)
     # Giving a decorated function another name must not shed its rules.
     marks = sorted(declarations(target), key=lambda mark: mark.keys["name"] != logical_name(entry.name))
@@ -168,7 +168,7 @@ def _override(draft: Draft, found: dict[str, Declared], entry: ToolEntry) -> Non
     name = entry.name
     matches = [full for full in found if full == name or fnmatchcase(logical_name(full), name)]
     for full in matches:
-        draft.guarded.add(logical_name(full))
+        draft.tools.guarded.add(logical_name(full))
         found[full] = found[full].overridden(Declared(entry)).named(found[full].entry.name)
     wildcards = [full for full in found if full.endswith("*") and name.startswith(full[:-1]) and full != name]
     if wildcards and name not in found and "@" not in name:
@@ -178,17 +178,17 @@ def _override(draft: Draft, found: dict[str, Declared], entry: ToolEntry) -> Non
             narrowed = replace(wildcard, entry=wildcard.entry.model_copy(update={"mcp": remote}))
             found[str(name)] = narrowed.overridden(Declared(entry))
     elif not matches:
-        if not (entry.lost("?") or draft.reading.lacks(name, "tool")):
+        if not (entry.lost("?") or draft.file.lacks(name, "tool")):
             hint = (
                 f"did you mean '{match}'?"
                 if (match := closest(name, found))
                 else "add `python:`, `mcp:` or `flow:`"
             )
-            where = shown_path(draft.folder / "tools.py")
+            where = shown_path(draft.file.folder / "tools.py")
             draft.report.add(
                 name, "unknown-tool", f"'{name}' has no source, and is not a tool in {where}", hint
             )
-        draft.lose("tool", name)
+        draft.file.lose("tool", name)
 
 
 def _has_legal_name(draft: Draft, entry: ToolEntry) -> bool:
@@ -200,5 +200,5 @@ def _has_legal_name(draft: Draft, entry: ToolEntry) -> bool:
         draft.report.add(name, "bad-name", f"'{name}' cannot be a tool's name", hint)
     else:
         return True
-    draft.lose("tool", name)
+    draft.file.lose("tool", name)
     return False

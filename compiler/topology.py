@@ -10,14 +10,14 @@ from handrail.core.graphs import reachable
 
 class Topology:
     def __init__(self, draft: Draft) -> None:
-        names = [*draft.nodes, *draft.joins]
-        self._start = draft.start
+        names = [*draft.nodes, *draft.graph.joins]
+        self._start = draft.graph.start
         self._bit = {name: 1 << index for index, name in enumerate(names)}
         self.next: dict[str, list[str]] = {
-            name: [target for bound in draft.routes.get(name, ()) for target in bound.route.targets]
+            name: draft.graph.targets(name)
             + [
                 rule.action
-                for rule in draft.fallbacks
+                for rule in draft.graph.fallbacks
                 if rule.action in draft.nodes and rule.covers(name, rule.when)
             ]
             for name in names

@@ -53,9 +53,8 @@ class Types:
         return (*source.parts, 0, *path.parts[1:]) if source else path.parts
 
     def _list(self, site: UseSite) -> Path | None:
-        return (
-            self._draft.list_of.get(site.nodes[0]) if site.kind in ("work", "rule") and site.nodes else None
-        )
+        is_in_node = site.kind in ("work", "rule") and site.nodes
+        return self._draft.nodes[site.nodes[0]].for_each if is_in_node else None
 
     def quietly(self, expr: Expr, site: UseSite) -> Schema:
         if isinstance(expr, Path):
@@ -98,7 +97,7 @@ class Types:
                 with suppress(Problem):
                     items = self.of(source, UseSite("list", site.nodes))
                     return Typed(resolve(items.schema.get("items"), items.root), items.root), 1
-            if any(draft.nodes[node].has("for_each") for node in site.nodes):
+            if any(draft.nodes[node].entry.has("for_each") for node in site.nodes):
                 return Typed.of(None), 1
         if root in draft.nodes:
             if path.parts[1:2] != ("result",):
@@ -115,7 +114,7 @@ class Types:
                     f"write {root}.result{rest}",
                 )
             return self._result(root), 2
-        if draft.reading.lacks(root, "agent", "step", "review"):
+        if draft.file.lacks(root, "agent", "step", "review"):
             return Typed.of(None), len(path.parts)
         raise self._unknown_root(path, site)
 
@@ -146,14 +145,14 @@ class Types:
         return Problem(where, "unknown-name", f"nothing is called '{root}'", hint)
 
     def _call(self, path: Path) -> tuple[Typed, int]:
-        if len(path.parts) < 3 and (len(path.parts) == 1 or self._draft.is_tool(str(path.parts[1]))):
+        if len(path.parts) < 3 and (len(path.parts) == 1 or self._draft.tools.declares(str(path.parts[1]))):
             raise Problem(
                 path.span,
                 "unknown-field",
                 f"'{path}' is not a value",
                 "write calls.<tool>.success, .data, .args or .error",
             )
-        tool = self._draft.registry.declared(str(path.parts[1]))
+        tool = self._draft.tools.registry.declared(str(path.parts[1]))
         known = tool if isinstance(tool, Tool) else None
         if path.parts[2:3] == ("args",):
             return Typed.of(known.arguments.schema if known else None), 3
@@ -162,20 +161,16 @@ class Types:
         return Typed.of(_record(success={"type": "boolean"}, error=STRING, args={}, data={})), 2
 
     def _result(self, name: str) -> Typed:
-        draft, entry = self._draft, self._draft.nodes[name]
+        node, entry = self._draft.nodes[name], self._draft.nodes[name].entry
         schema: Schema | None = None
         if isinstance(entry, ReviewEntry):
             decisions = ["approve", "reject", *(["timeout"] if entry.has("timeout") else [])]
             schema = _record(decision={"type": "string", "enum": decisions}, by=STRING, comment={})
         elif isinstance(entry, AgentEntry):
-            if name in draft.outputs:
-                shape = draft.outputs[name]
-                schema = shape.schema if shape else STRING
-        elif name in draft.flow_of:
-            schema = _output(draft.flow_of[name])
-        elif isinstance(
-            tool := draft.tools_of.get(name) and draft.registry.declared(draft.tools_of[name][0]), Tool
-        ):
+            schema = node.output.schema if node.output else STRING if node.answers_in_text else None
+        elif node.flow:
+            schema = _output(node.flow)
+        elif isinstance(tool := node.tools and self._draft.tools.registry.declared(node.tools[0]), Tool):
             schema = _returns(tool)
         one = Typed.of(schema)
         return Typed({"type": "array", "items": one.schema}, one.root) if entry.has("for_each") else one

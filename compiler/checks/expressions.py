@@ -38,9 +38,9 @@ class _Checker:
     def __init__(self, draft: Draft, topology: Topology) -> None:
         self._draft, self._topology, self._types, self._add = draft, topology, Types(draft), draft.report.add
         self._holders: defaultdict[str, list[str]] = defaultdict(list)
-        for node, patterns in draft.tools_of.items():
-            for pattern in patterns:
-                self._holders[logical_name(pattern)].append(node)
+        for name, node in draft.nodes.items():
+            for pattern in node.tools:
+                self._holders[logical_name(pattern)].append(name)
         self._callers = cache(self._find_callers)
 
     def insertion(self, use: Use) -> None:
@@ -169,7 +169,7 @@ class _Checker:
     def _path(self, path: Path, site: UseSite) -> Typed:
         try:
             is_call = path.parts[0] == "calls" and len(path.parts) > 1
-            if not is_call or self._draft.knows_tool(str(path.parts[1]), path.span_of(1)):
+            if not is_call or self._draft.tools.knows(str(path.parts[1]), path.span_of(1)):
                 typed = self._types.of(path, site)
                 self._check_timing(path, site)
                 return typed
@@ -180,7 +180,7 @@ class _Checker:
     def _check_timing(self, path: Path, site: UseSite) -> None:
         draft, root = self._draft, str(path.parts[0])
         readers = [node for node in site.nodes if node in self._topology.rank]
-        if not (draft.is_graph_whole and readers):
+        if not (draft.graph.is_whole and readers):
             return
         place = " or ".join(f"'{reader}'" for reader in readers[:3])
         if root in draft.nodes:
@@ -193,15 +193,15 @@ class _Checker:
                 )
         elif (
             root == "calls"
-            and not draft.reading.lost.get("calls")
-            and not (site.kind == "rule" and draft.is_sub_flow)
+            and not draft.file.lost.get("calls")
+            and not (site.kind == "rule" and draft.file.is_sub_flow)
         ):
             tool = str(path.parts[1])
             for caller in self._callers(tool):
                 for reader in readers:
                     # An item's calls are seen only inside that item.
                     if (site.kind == "rule" and caller == reader) or (
-                        caller not in draft.list_of
+                        not draft.nodes[caller].for_each
                         and self._precedes(caller, reader, site, site.kind == "route")
                     ):
                         return

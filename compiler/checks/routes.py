@@ -28,7 +28,7 @@ MAX_TRIALS = 20_000
 
 
 def check_hidden_routes(draft: Draft, topology: Topology) -> None:
-    for source, routes in draft.routes.items():
+    for source, routes in draft.graph.routes.items():
         always: BoundRoute | None = None
         for index, bound in enumerate(routes):
             nearby = routes[max(0, index - COMPARED_ROUTES) : index]
@@ -41,11 +41,11 @@ def check_hidden_routes(draft: Draft, topology: Topology) -> None:
 def _report_hidden(draft: Draft, source: str, bound: BoundRoute, earlier: BoundRoute) -> None:
     line = earlier.entry.node.span.line
     hint = "the first route that matches wins: put the narrower one first"
-    if set(earlier.route.targets) & draft.joins.keys():
+    if set(earlier.route.targets) & draft.graph.joins.keys():
         hint = "a join takes each branch that arrives, whatever its condition; put this route before it"
     elif earlier.route.condition is None and bound.route.condition is None:
         hint = "only the first match is taken; to start several nodes, write `to: [a, b]`"
-    if bound.route.targets and bound.route.targets[0] in draft.joins:
+    if bound.route.targets and bound.route.targets[0] in draft.graph.joins:
         where = next(name for name in bound.entry.sources if name == source)
         draft.report.add(
             where,
@@ -98,7 +98,7 @@ def check_dead_conditions(draft: Draft, topology: Topology) -> None:
     """Try every combination of the enums and booleans that a node's routes read."""
     if draft.report.has_errors:  # a mistake in a condition would show up here again
         return
-    for source, routes in draft.routes.items():
+    for source, routes in draft.graph.routes.items():
         conditions = [
             (bound, c.root) for bound in routes if isinstance(c := bound.route.condition, Condition)
         ]
@@ -133,22 +133,19 @@ def _choices(draft: Draft, source: str, roots: list[Expr]) -> dict[Parts, list[A
 
 
 def check_rounds(draft: Draft, topology: Topology) -> None:
-    handlers = [rule.action for rule in draft.fallbacks if rule.action in draft.nodes]
-    rounds = dict.fromkeys([*draft.start, *handlers], 0)
-    queue = deque(rounds)
+    handlers = [rule.action for rule in draft.graph.fallbacks if rule.action in draft.nodes]
+    rounds = dict.fromkeys([*draft.graph.start, *handlers], 0)
+    queue, limit = deque(rounds), draft.services.limits.max_rounds
     while queue:
         name = queue.popleft()
-        for target in (target for bound in draft.routes.get(name, ()) for target in bound.route.targets):
+        for target in draft.graph.targets(name):
             if target not in rounds:
-                rounds[target] = rounds[name] + (target not in draft.joins)
-                (queue.appendleft if target in draft.joins else queue.append)(target)
-                if rounds[target] > draft.limits.max_rounds:
-                    message = (
-                        f"'{target}' is more than max_rounds ({draft.limits.max_rounds}) hand-overs away"
-                    )
-                    draft.report.add(
-                        draft.nodes[target].name, "unreachable", message, "raise max_rounds under `limits`"
-                    )
+                rounds[target] = rounds[name] + (target not in draft.graph.joins)
+                (queue.appendleft if target in draft.graph.joins else queue.append)(target)
+                if rounds[target] > limit:
+                    message = f"'{target}' is more than max_rounds ({limit}) hand-overs away"
+                    hint = "raise max_rounds under `limits`"
+                    draft.report.add(draft.nodes[target].entry.name, "unreachable", message, hint)
                     return
 
 
@@ -160,7 +157,7 @@ def check_reachable(draft: Draft, topology: Topology) -> None:
     for name in sorted(lost, key=lambda name: name in followers):
         if name in draft.nodes and name not in explained:
             hint = "add a route to it, name it in `start` or as a fallback's action, or remove it"
-            draft.report.add(draft.nodes[name].name, "unreachable", f"nothing leads to '{name}'", hint)
+            draft.report.add(draft.nodes[name].entry.name, "unreachable", f"nothing leads to '{name}'", hint)
             explained |= reachable([name], topology.next.__getitem__)
 
 
@@ -168,29 +165,27 @@ def check_reviews(draft: Draft, topology: Topology) -> None:
     """If nothing reads a decision, rejecting does the same as approving."""
     paths = (path for use in draft.uses for path in use.paths)
     read = {path.parts[0] for path in paths if path.parts[2:] in ((), ("decision",))}
-    for name, entry in draft.nodes.items() if not draft.report.has_errors else ():
-        goes_on = any(bound.route.targets for bound in draft.routes.get(name, ()))
-        if isinstance(entry, ReviewEntry) and goes_on and name not in read:
+    for name, node in draft.nodes.items() if not draft.report.has_errors else ():
+        if isinstance(node.entry, ReviewEntry) and draft.graph.targets(name) and name not in read:
             message = f"nothing reads the decision of '{name}', so the flow goes on after a rejection too"
             hint = f'give its route `condition: {name}.result.decision == "approve"`'
             if write := next(_writes_after(draft, topology, name), None):
-                draft.report.add(entry.name, "ignored-review", f"{message}, and can call {write}", hint)
+                draft.report.add(node.entry.name, "ignored-review", f"{message}, and can call {write}", hint)
             else:
-                draft.report.add(entry.name, "unread-review", message, hint)
+                draft.report.add(node.entry.name, "unread-review", message, hint)
 
 
 def _writes_after(draft: Draft, topology: Topology, review: str) -> Iterator[str]:
-    for name in sorted(reachable(topology.next[review], topology.next.__getitem__)):
-        tools = [
-            tool for pattern in draft.tools_of.get(name, ()) for tool in draft.registry.reachable(pattern)
-        ]
-        for plan in draft.flow_of[name].family() if name in draft.flow_of else ():
-            tools += [tool for node in plan.workers() for tool in plan.tools_of(node)]
+    after = sorted(reachable(topology.next[review], topology.next.__getitem__))
+    for node in (draft.nodes[name] for name in after if name in draft.nodes):
+        tools = [tool for pattern in node.tools for tool in draft.tools.registry.reachable(pattern)]
+        for plan in node.flow.family() if node.flow else ():
+            tools += [tool for worker in plan.workers() for tool in plan.tools_of(worker)]
         yield from (tool.full_name for tool in tools if tool.rules.writes)
 
 
 def check_joins(draft: Draft, topology: Topology) -> None:
-    for join, entry in draft.joins.items():
+    for join, entry in draft.graph.joins.items():
         for source in entry.sources:
             if topology.only_after(source, join):
                 hint = (
@@ -203,14 +198,14 @@ def check_joins(draft: Draft, topology: Topology) -> None:
 
 def check_cycles(draft: Draft, topology: Topology) -> None:
     def can_end(name: str) -> bool:
-        for bound in draft.routes.get(name, ()):
+        for bound in draft.graph.routes.get(name, ()):
             if ending.issuperset(bound.route.targets):
                 return True
             if bound.route.condition is None and bound.is_sound:
                 return False
         return True
 
-    exits = [rule for rule in draft.fallbacks if rule.when == "loop" and rule.action in draft.nodes]
+    exits = [rule for rule in draft.graph.fallbacks if rule.when == "loop" and rule.action in draft.nodes]
     ending = {name for name in draft.nodes if any(rule.covers(name, "loop") for rule in exits)}
     size = None
     while size != len(ending):
@@ -219,7 +214,7 @@ def check_cycles(draft: Draft, topology: Topology) -> None:
             if name not in ending and can_end(name):
                 ending.add(name)
     for name in topology.rank:
-        for bound in draft.routes[name] if name not in ending else ():
+        for bound in draft.graph.routes[name] if name not in ending else ():
             for target in bound.entry.to:
                 if (
                     target in bound.route.targets

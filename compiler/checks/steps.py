@@ -17,11 +17,11 @@ from handrail.tools.validation import SchemaShape
 
 
 def check_step_arguments(draft: Draft, topology: Topology) -> None:
-    for name, entry in draft.nodes.items():
+    for node in draft.nodes.values():
         if (
-            isinstance(entry, StepEntry)
+            isinstance(entry := node.entry, StepEntry)
             and not entry.lost("args", "?")
-            and (shape := step_shape(draft, name))
+            and (shape := step_shape(draft, node))
         ):
             where = entry.node.key("args") if entry.args is not None else entry.name
             _check_value(

@@ -20,8 +20,8 @@ _NOT_FOR_COMPOSITES = ("timeout", "retries", "idempotent", "parameters")
 
 
 def check_tool_rules(draft: Draft, topology: Topology) -> None:
-    for tool in draft.registry.entries():
-        if entry := draft.tool_entries.get(tool.full_name):
+    for tool in draft.tools.registry.entries():
+        if entry := draft.tools.entries.get(tool.full_name):
             for key, why in _idle_keys(tool, entry):
                 if getattr(entry, key) and key in entry.node:
                     draft.report.add(
@@ -31,15 +31,16 @@ def check_tool_rules(draft: Draft, topology: Topology) -> None:
             if isinstance(tool, Tool):
                 _check_names(draft, tool, entry)
                 _check_composite(draft, tool, entry)
-            if entry.undo and tool.rules.writes and draft.knows_tool(entry.undo, entry.undo):
+            if entry.undo and tool.rules.writes and draft.tools.knows(entry.undo, entry.undo):
                 _check_undo(draft, tool, entry.undo)
-    for group in draft.by_name(draft.flow.group, "a group").values():
+    for group in draft.file.by_name(draft.flow.group, "a group").values():
         for pattern in group.tools:
-            draft.knows_tool(pattern, pattern)
-    registries = [draft.registry, *(plan.registry for flow in draft.sub_flows for plan in flow.family())]
+            draft.tools.knows(pattern, pattern)
+    sub_flows = [plan for flow in draft.sub_flows for plan in flow.family()]
+    registries = [draft.tools.registry, *(plan.registry for plan in sub_flows)]
     can_undo = any(tool.rules.undo for registry in registries for tool in registry.entries())
     for rule in draft.flow.fallback:
-        if rule.action == UNDO and not (can_undo or draft.reading.lost.get("tool")):
+        if rule.action == UNDO and not (can_undo or draft.file.lost.get("tool")):
             draft.report.add(
                 rule.action,
                 "no-effect",
@@ -116,7 +117,7 @@ def _check_composite(draft: Draft, tool: Tool, entry: ToolEntry) -> None:
 
 
 def _check_undo(draft: Draft, tool: Tool | RemoteTool, name: Text) -> None:
-    undo = draft.registry.declared(name)
+    undo = draft.tools.registry.declared(name)
     if undo is None or not undo.rules.writes or logical_name(name) == logical_name(tool.full_name):
         draft.report.add(
             name, "bad-value", f"'{name}' cannot undo {tool.full_name}", "name one other tool that writes"
@@ -134,9 +135,9 @@ def _check_undo(draft: Draft, tool: Tool | RemoteTool, name: Text) -> None:
 
 def check_prices(draft: Draft, topology: Topology) -> None:
     if (
-        draft.limits.max_cost is None
+        draft.services.limits.max_cost is None
         or any(entry.lost("price", "?") for entry in draft.flow.model)
-        or draft.reading.lost.get("model")
+        or draft.file.lost.get("model")
     ):
         return
     unpriced: dict[str, AgentEntry] = {}
