@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any
 
 from handrail.core.expressions import Arguments, Condition, Expression
 from handrail.core.signals import Trigger
