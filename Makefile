@@ -12,7 +12,9 @@ demo: $(VENV)/.installed
 console: $(VENV)/.installed
 	@$(BIN)/python flows/refund/demo.py console
 
+# Compiled first, since the tests start hundreds of processes, and PYTHONDONTWRITEBYTECODE may be set.
 test: $(VENV)/.installed
+	$(BIN)/python -m compileall -q api $(PACKAGES)
 	$(BIN)/pytest -n 3 -ra
 
 test-3.13:
@@ -39,7 +41,7 @@ crash-test: $(VENV)/.installed
 	HANDRAIL_FULL_CRASH_TEST=1 $(BIN)/pytest -n 2 -rP tests/test_crashes.py
 
 chaos-test: $(VENV)/.installed
-	HANDRAIL_FULL_CHAOS_TEST=1 $(BIN)/pytest -rP tests/test_workers.py -k chaos
+	HANDRAIL_FULL_CHAOS_TEST=1 $(BIN)/pytest -rP tests/runtime/test_workers.py -k chaos
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Handrail needs Python 3.11 or later: make PYTHON=python3.11")'

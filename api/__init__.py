@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from handrail.core.runs import Usage as Usage
     from handrail.runtime.flow import Flow as Flow
     from handrail.runtime.flow import compile as compile
+    from handrail.runtime.gate import Gate as Gate
+    from handrail.runtime.gate import gate as gate
     from handrail.runtime.studio import studio_graph as studio_graph
     from handrail.server.mounting import mount as mount
     from handrail.tools.decorator import tool as tool
@@ -39,6 +41,7 @@ _NAMES = {
     "core.runs": "Request Run Status Usage",
     "tools.decorator": "tool",
     "runtime.flow": "Flow compile",
+    "runtime.gate": "Gate gate",
     "runtime.studio": "studio_graph",
     "server.mounting": "mount",
 }

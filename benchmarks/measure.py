@@ -76,7 +76,7 @@ async def repeat(run: Callable[[], Awaitable[str]], count: int) -> None:
 
 async def measure(job: Job) -> dict[str, float]:
     if job.collects_rarely:
-        gc.set_threshold(*import_module("handrail.core.collector").THRESHOLDS)
+        gc.set_threshold(*import_module("handrail.cli.__main__").GC_THRESHOLDS)
     async with (served if job.way == "langserve" else in_process)(job) as (run, cpu_clock):
         await asyncio.gather(*(repeat(run, 1) for _ in range(job.warm_up)))
         cpu, wall = cpu_clock(), time.perf_counter()

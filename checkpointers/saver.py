@@ -3,9 +3,8 @@
 import inspect
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
-from weakref import ref
 
 from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
@@ -18,49 +17,60 @@ from langgraph.checkpoint.base import (
     CheckpointTuple,
     get_checkpoint_metadata,
 )
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from handrail.checkpointers import deltas
 from handrail.core.data import decoding
 from handrail.core.errors import LeaseLostError
 from handrail.core.loops import iterate_sync, run_sync
 from handrail.storage import checkpoints
-from handrail.storage.database import Database
-from handrail.storage.encoding import PLAIN, as_plain, from_plain
+from handrail.storage.database import Database, Transaction
+from handrail.storage.deferred import Deferred, Owed
+from handrail.storage.encoding import as_plain, decode, serializer
 from handrail.storage.leases import Lease
 
 SESSION_KEY = "__handrail_session"
-SERIALIZER = JsonPlusSerializer(allowed_msgpack_modules=None)
-"""Reading a checkpoint must not import whatever it names."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Session:
-    """What the saver knows about one thread while a graph runs on it. The runtime passes a `ref` to its own."""
+    """One thread, while a graph runs on it. Whoever invokes the graph may pass a weak proxy of their own."""
 
+    database: Database
+    deferred: Deferred | None = None
+    """With it, nothing is committed here. It goes with the run's next write, before any call that it asked for."""
     lease: Lease | None = None
+    is_empty: bool = False
+    """The thread is known to have no checkpoint yet."""
+    is_plain: bool = False
+    """Its state is plain data, for which JSON is quicker and holds any text."""
+    # The saver keeps the rest.
+    place: tuple[str, str] | None = None
     base: deltas.Base = deltas.NOTHING
-    is_new: bool = False
-    """The thread is known to be empty, so there is nothing to load."""
-    single_task: bool = False
-    """The step has one task, whose checkpoint follows at once, so its writes need no row of their own."""
     has_writes: bool = False
-    shares_commit: bool = False
-    """The checkpoint goes with the owner's next write. Safe only if no call is made before that write, or
-    if it holds nothing that cannot be worked out again, as a run's first does not."""
+    unsent: list[Owed] = field(default_factory=list)
+
+    @property
+    def is_used(self) -> bool:
+        return self.place is not None
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return self.base.tables["channel_values"]
 
 
 class SqlSaver(BaseCheckpointSaver[int]):
     def __init__(self, database: Database) -> None:
-        super().__init__(serde=SERIALIZER)
+        super().__init__(serde=serializer())
         self._database = database
         self._sessions: LRUCache[tuple[str, str], Session] = LRUCache(256)
         self._sessions_lock = threading.Lock()
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         session = self._session(config)
-        if session.is_new:
+        if session.is_empty:
             return None
+        if session.lease:
+            await session.lease.save()
         found = await self._load(*_place(config), config["configurable"].get("checkpoint_id"))
         if found:
             session.base, session.has_writes = deltas.Base.of(found.checkpoint), bool(found.pending_writes)
@@ -99,18 +109,23 @@ class SqlSaver(BaseCheckpointSaver[int]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         session, place = self._session(config), _place(config)
-        if session.is_new and metadata.get("source") == "input":  # the next follows at once, and holds it all
+        if (
+            session.is_empty and metadata.get("source") == "input"
+        ):  # the next follows at once, and holds it all
             return _address(*place, checkpoint["id"])
-        parent_id = None if session.is_new else config["configurable"].get("checkpoint_id")
+        parent_id = None if session.is_empty else config["configurable"].get("checkpoint_id")
         base = session.base if session.base.id == parent_id != checkpoint["id"] else deltas.NOTHING
         body = self._encode(
-            session, [deltas.describe(base, checkpoint), get_checkpoint_metadata(config, metadata)]
+            session.is_plain, [deltas.describe(base, checkpoint), get_checkpoint_metadata(config, metadata)]
         )
         row = checkpoints.Row(*place, checkpoint["id"], parent_id, int(base is not deltas.NOTHING), *body)
         # The checkpoint now holds what its parent's writes held, unless a DeltaChannel lives in them.
         absorbed = metadata.get("source") == "loop" and "counters_since_delta_snapshot" not in metadata
+        if absorbed and session.deferred is not None:
+            for owed in session.unsent:
+                session.has_writes |= not session.deferred.withdraw(owed)
         drop_writes, next_base = session.has_writes and absorbed, deltas.Base.of(checkpoint)
-        session.is_new = session.has_writes = False
+        session.is_empty, session.has_writes, session.unsent = False, False, []
         if session.lease:
             session.lease.note_progress()
         await self._write(session, checkpoints.insert, row, drop_writes)
@@ -121,15 +136,26 @@ class SqlSaver(BaseCheckpointSaver[int]):
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         session = self._session(config)
-        if session.single_task and not any(channel in WRITES_IDX_MAP for channel, _ in writes):
-            return
         task = (*_place(config), config["configurable"]["checkpoint_id"], task_id)
+        if owed := await self._write(session, self._insert_writes, task, task_path, writes, session.is_plain):
+            session.unsent.append(owed)
+        else:
+            session.has_writes = True
+
+    def _insert_writes(
+        self,
+        tx: Transaction,
+        task: tuple[str, ...],
+        path: str,
+        writes: Sequence[tuple[str, Any]],
+        is_plain: bool,
+    ) -> None:
+        """They are encoded only now, since most are in a checkpoint before their turn comes."""
         rows = [
-            (*task, WRITES_IDX_MAP.get(channel, position), task_path, channel, *self._encode(session, value))
+            (*task, WRITES_IDX_MAP.get(channel, position), path, channel, *self._encode(is_plain, value))
             for position, (channel, value) in enumerate(writes)
         ]
-        session.has_writes = True
-        await self._write(session, checkpoints.insert_writes, rows)
+        checkpoints.insert_writes(tx, rows)
 
     async def values(self, thread_id: str) -> dict[str, Any]:
         """The thread's latest state, without becoming the base of its next checkpoint."""
@@ -165,19 +191,22 @@ class SqlSaver(BaseCheckpointSaver[int]):
         run_sync(self.adelete_thread(thread_id))
 
     def _session(self, config: RunnableConfig) -> Session:
-        given = config["configurable"].get(SESSION_KEY)
-        if isinstance(given, ref):
-            if (session := given()) is None:
-                raise LeaseLostError("the run that this checkpoint belongs to has stopped")
-            return cast(Session, session)
+        given, place = config["configurable"].get(SESSION_KEY), _place(config)
+        try:
+            # A graph that a tool runs inherits the config, but has a place of its own.
+            if given is not None and given.database is self._database and given.place in (None, place):
+                given.place = place
+                return cast(Session, given)
+        except ReferenceError:
+            raise LeaseLostError("the run that this checkpoint belongs to has stopped") from None
         with self._sessions_lock:
-            return self._sessions.setdefault(_place(config), Session())
+            return self._sessions.setdefault(place, Session(self._database))
 
-    async def _write(self, session: Session, work: Callable[..., None], *args: Any) -> None:
-        if session.lease and session.shares_commit:
-            session.lease.with_next_write(work, *args)
-        else:
-            await (session.lease or self._database).write(work, *args)
+    async def _write(self, session: Session, work: Callable[..., None], *args: Any) -> Owed | None:
+        if session.deferred is not None:
+            return session.deferred.add(work, *args)
+        await self._database.write(work, *args)
+        return None
 
     async def _load(
         self, thread_id: str, namespace: str, checkpoint_id: str | None
@@ -187,27 +216,21 @@ class SqlSaver(BaseCheckpointSaver[int]):
             return None
         row = stored.chain[-1]
         with decoding(f"a checkpoint of the thread {thread_id}"):
-            bodies = [self._decode(link.encoding, link.body) for link in stored.chain]
+            bodies = [decode(link.encoding, link.body) for link in stored.chain]
             return CheckpointTuple(
                 _address(thread_id, namespace, row.id),
                 cast(Checkpoint, deltas.rebuild(row.id, [change for change, _ in bodies])),
                 bodies[-1][1],
                 _address(thread_id, namespace, row.parent_id) if row.parent_id else None,
-                [(task_id, channel, self._decode(*body)) for task_id, channel, *body in stored.writes],
+                [(task_id, channel, decode(*body)) for task_id, channel, *body in stored.writes],
             )
 
-    def _encode(self, session: Session, value: Any) -> tuple[str, bytes]:
-        """A run's state is plain, and JSON is then quicker and holds any text. Other values keep their types."""
-        first, second = (
-            (as_plain, self.serde.dumps_typed) if session.lease else (self.serde.dumps_typed, as_plain)
-        )
+    def _encode(self, is_plain: bool, value: Any) -> tuple[str, bytes]:
+        first, second = (as_plain, self.serde.dumps_typed) if is_plain else (self.serde.dumps_typed, as_plain)
         try:
             return first(value)
         except (TypeError, UnicodeError):
             return second(value)
-
-    def _decode(self, encoding: str, body: bytes) -> Any:
-        return from_plain(body) if encoding == PLAIN else self.serde.loads_typed((encoding, body))
 
 
 # LangGraph inspects this at the start of every run.

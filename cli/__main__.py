@@ -4,12 +4,13 @@ import atexit
 import gc
 import sys
 
-from handrail.core.gc_tuning import THRESHOLDS
+# Imports and runs make little garbage, yet with 1,000 runs at once, looking for it takes half the CPU.
+# Older generations come round sooner in return, or a busy server would hold on to its finished runs.
+GC_THRESHOLDS = 50_000, 1, 1
 
 
 def main() -> None:
-    # Most of a command's time goes to imports, whose objects are never garbage.
-    gc.set_threshold(*THRESHOLDS)
+    gc.set_threshold(*GC_THRESHOLDS)
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -16,11 +16,18 @@ def bind_start(draft: Draft) -> None:
     sections = ("agent", "step", "review", "route", "fallback")
     if any(draft.file.lost.get(section) for section in sections) or flow.lost("start"):
         draft.graph.is_whole = False
-    elif not (flow.agent or flow.step):
+    elif not (flow.agent or flow.step or _is_rules_only(draft)):
         draft.report.add(
             flow.flow, "missing-key", "the flow has no agent and no step", "add `agent:` or `step:`"
         )
         draft.graph.is_whole = False
+
+
+def _is_rules_only(draft: Draft) -> bool:
+    """Tools and their rules with no nodes, as `handrail.gate` takes them."""
+    flow, has_tools = draft.flow, draft.tools.entries or draft.file.lost.get("tool")
+    for_nodes = flow.review or flow.route or flow.fallback or flow.group or flow.start or flow.input
+    return bool(has_tools) and not (for_nodes or draft.file.is_sub_flow)
 
 
 def _nodes(draft: Draft, names: list[Text], also: tuple[str, ...] = ()) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ async def _connect(draft: Draft, server: Server, entry: ServerEntry) -> None:
     registry, tenant = draft.tools.registry, next(iter(server.tenant_headers), DEFAULT_TENANT)
     try:
         require(server.settings(tenant))
-        listed = await server.client.tools(tenant)
+        listed = await server.listing(tenant)
     except (ConfigError, Unavailable) as error:
         draft.report.add(
             entry.name, "server-unreachable", str(error), "start the server, or check without --connect"
@@ -35,9 +35,7 @@ async def _connect(draft: Draft, server: Server, entry: ServerEntry) -> None:
     for tool, declared_as in list(_remote_tools(draft, server, list(listed))):
         declaration = draft.tools.entries[declared_as]
         if remote := listed.get(tool.remote_name):
-            registry.tools[tool.full_name] = server.client.tool(
-                tool.full_name, remote, tool.rules, tool.description
-            )
+            registry.tools[tool.full_name] = server.tool(tool.full_name, remote, tool.rules, tool.description)
         else:
             message = f"the server '{server.name}' has no tool '{tool.remote_name}'"
             draft.report.add(

@@ -8,7 +8,7 @@ from typing import Any
 from handrail.compiler.layout import fallback_edges
 from handrail.compiler.model_calls import most_model_calls
 from handrail.core.risk import Risk
-from handrail.nodes.plan import Agent, Each, FlowStep, Join, Node, Plan, Review
+from handrail.nodes.plan import Each, FlowStep, Join, Node, Plan, flow_of
 from handrail.tools.builtin import ASK_HUMAN
 from handrail.tools.registry import RemoteTool
 from handrail.tools.tool import Rules, Tool, logical_name
@@ -90,7 +90,7 @@ def explain_flow(plan: Plan) -> dict[str, Any]:
             nodes.append(
                 {
                     "name": node.name,
-                    "kind": {Agent: "agent", Review: "review"}.get(type(node), "step"),
+                    "kind": "step" if isinstance(node, FlowStep) else node.kind,
                     "reached": [
                         way + (f", for each of {each.items}" if isinstance(each, Each) else "")
                         for way in ways[node.name]
@@ -147,8 +147,8 @@ def _reach(
                     if name in _GUARDS
                 }
         yield described | {"rules": rules, "through": list(way)}
-        if isinstance(tool, Tool) and tool.flow:
-            inner.append((tool.flow, tool.full_name))
+        if flow := flow_of(tool):
+            inner.append((flow, tool.full_name))
     for flow, label in inner:
         for part in flow.workers():
             yield from _reach(flow, part, (*through, label), (*callers, plan))

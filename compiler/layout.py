@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
 from handrail.core.signals import Trigger
-from handrail.nodes.plan import FAIL, Agent, Each, FlowStep, Join, Node, Plan, Review, ToolStep
+from handrail.nodes.plan import FAIL, Each, Node, Plan
 
 START, END = "__start__", "__end__"
 
@@ -37,16 +37,9 @@ def drawing(plan: Plan) -> tuple[list[Box], list[Arrow]]:
 
 
 def _box(node: Node) -> Box:
-    match node:
-        case Each():
-            return _box(node.body.nodes[node.name])._replace(for_each=str(node.items))
-        case Agent():
-            return Box(node.name, "agent", ", ".join(node.tools))
-        case ToolStep():
-            return Box(node.name, "step", node.tool)
-        case FlowStep():
-            return Box(node.name, "flow", node.flow.file)
-    return Box(node.name, "review" if isinstance(node, Review) else "join")
+    if isinstance(node, Each):
+        return _box(node.body.nodes[node.name])._replace(for_each=str(node.items))
+    return Box(node.name, node.kind, node.detail)
 
 
 def route_edges(plan: Plan, name: str) -> Iterator[tuple[str, str]]:
@@ -68,5 +61,4 @@ def fallback_edges(plan: Plan, name: str) -> Iterator[tuple[str, str]]:
 
 
 def can_fail(plan: Plan, node: Node) -> bool:
-    """A review or a join fails only when a route out of it reaches a limit."""
-    return not isinstance(node, Review | Join) or node.name in plan.routes
+    return node.works or node.name in plan.routes

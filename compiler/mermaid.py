@@ -4,7 +4,7 @@ from handrail.compiler.layout import END, START, Box, drawing
 from handrail.nodes.plan import Plan
 
 _FIXED = {"start": '(["start"])', "end": '(["end"])', "join": '(("join"))'}
-_BRACKETS = {"agent": "(%s)", "step": "[%s]", "flow": "[[%s]]", "review": "{{%s}}", "fallback": "[/%s/]"}
+_BRACKETS = {"agent": "(%s)", "flow": "[[%s]]", "review": "{{%s}}", "fallback": "[/%s/]"}
 
 
 def mermaid(plan: Plan) -> str:
@@ -20,7 +20,7 @@ def mermaid(plan: Plan) -> str:
 
 def _shape(box: Box) -> str:
     note = f"for each of {box.for_each}" if box.for_each else ""
-    return _FIXED.get(box.kind) or _BRACKETS[box.kind] % _quoted(box.name, box.detail, note)
+    return _FIXED.get(box.kind) or _BRACKETS.get(box.kind, "[%s]") % _quoted(box.name, box.detail, note)
 
 
 def _quoted(*lines: str) -> str:

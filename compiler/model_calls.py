@@ -7,8 +7,7 @@ from typing import Any
 
 from handrail.compiler.layout import fallback_edges, route_edges
 from handrail.core.graphs import reachable
-from handrail.nodes.plan import MAX_ITEMS, Agent, Each, FlowStep, Join, Node, Plan
-from handrail.tools.tool import Tool
+from handrail.nodes.plan import MAX_ITEMS, Agent, Each, FlowStep, Join, Node, Plan, flow_of
 
 MAX_STATES = 200_000
 
@@ -32,11 +31,11 @@ def most_model_calls(plan: Plan) -> dict[str, Any]:
                 f"That is with {MAX_ITEMS} items in every for_each. With one item in each it is {with_one}."
             )
         composites = {
-            tool.full_name: _of_flow(tool.flow, MAX_ITEMS)
+            tool.full_name: _of_flow(flow, MAX_ITEMS)
             for member in plan.family()
             for node in member.workers()
             for tool in member.tools_of(node)
-            if isinstance(node, Agent) and isinstance(tool, Tool) and tool.flow
+            if isinstance(node, Agent) and (flow := flow_of(tool))
         }
     except _TooMany:
         return {

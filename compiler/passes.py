@@ -30,7 +30,6 @@ from handrail.compiler.secrets import Connections, withhold
 from handrail.compiler.topology import Topology
 from handrail.core.diagnostics import Diagnostic
 from handrail.core.errors import FlowError, InputError
-from handrail.core.gc_tuning import collecting_rarely
 from handrail.nodes.plan import Plan
 from handrail.storage.runs import FlowText
 
@@ -101,7 +100,7 @@ class _Compiler:
 
     def compile(self, shown: str) -> Compiled:
         plan = None
-        with suppress(TooMany), collecting_rarely():
+        with suppress(TooMany):
             plan = self.flow(self.main, shown, None)
         if plan is None or self.report.has_errors:
             raise FlowError(self.report.diagnostics)

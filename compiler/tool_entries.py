@@ -18,6 +18,7 @@ from handrail.core.text import closest
 from handrail.tools.builtin import ASK_HUMAN, PROPOSE_MEMORY
 from handrail.tools.decorator import Declaration, declarations, default_name, is_langchain_tool
 from handrail.tools.tool import logical_name
+from handrail.tools.unguarded import unwatched
 
 SOURCES = ("python", "mcp", "flow")
 _TOOL_NAME = re.compile(r"\w[\w.-]*(?<!\.)(@[\w.-]+)?|([\w.-]*)\*")
@@ -91,12 +92,13 @@ def _in_tools_file(draft: Draft) -> Iterator[Declared]:
         module = draft.file.python.module(path.resolve())
         if module is None:
             draft.file.lose("tool")
-        for target in {id(value): value for value in vars(module).values()}.values() if module else ():
+        values = map(unwatched, vars(module).values()) if module else ()
+        for target in {id(value): value for value in values}.values():
             yield from _decorated(draft, target, declarations(target))
 
 
 def _given(draft: Draft, given: Sequence[Any]) -> Iterator[Declared]:
-    for target in given:
+    for target in map(unwatched, given):
         if not (callable(target) or is_langchain_tool(target)):
             raise InputError(f"tools= takes functions and LangChain tools, not {type(target).__name__}")
         code = getattr(

@@ -10,7 +10,7 @@ from handrail.compiler.language.schema import AgentEntry, ReviewEntry
 from handrail.compiler.report import Problem
 from handrail.core.expressions import Parts
 from handrail.core.text import closest, suggest
-from handrail.nodes.plan import Agent, Plan
+from handrail.nodes.plan import Agent, Plan, flow_of
 from handrail.tools.schemas import Schema, resolve
 from handrail.tools.tool import Tool
 
@@ -177,7 +177,7 @@ class Types:
 
 
 def _returns(tool: Tool) -> Schema | None:
-    return _output(tool.flow) if tool.flow else tool.returns
+    return _output(flow) if (flow := flow_of(tool)) else tool.returns
 
 
 def _output(flow: Plan) -> Schema | None:

@@ -5,8 +5,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from handrail.core.errors import ConflictError
-
-INTERRUPTED = "the run was interrupted"
+from handrail.core.reasons import Code, Reason, error_fields
 
 
 class Status(StrEnum):
@@ -70,6 +69,9 @@ class Request:
     expires_at: float | None = None
     visible: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """The fields that differ for the run's own user, from whom a tool's `fields` hides something."""
+    code: Code = "other"
+    values: dict[str, Any] = field(default_factory=dict)
+    """With `code`, what `reason` says, for a program to read."""
 
     @property
     def decisions(self) -> tuple[str, ...]:
@@ -109,6 +111,8 @@ class Run:
     results: dict[str, Any] = field(default_factory=dict)
     pending: list[Request] = field(default_factory=list)
     error: str | None = None
+    error_code: Code | None = None
+    error_values: dict[str, Any] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     visible: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """The output and the results, where they differ for the run's own user."""
@@ -137,4 +141,8 @@ class Run:
 
 def no_run(error: str) -> dict[str, Any]:
     """What stands in for a run's object where a call was refused."""
-    return Run("", Status.RECEIVED).as_data() | {"run_id": None, "status": None, "error": error}
+    return (
+        Run("", Status.RECEIVED).as_data()
+        | {"run_id": None, "status": None}
+        | error_fields(Reason.other(error))
+    )

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from handrail.core.errors import RunError
+from handrail.core.reasons import Reason
 
 Trigger = Literal["tool_error", "limit", "loop", "agent_error", "abort"]
 
@@ -18,7 +19,7 @@ class Failure(RunError):
     """The work cannot go on. A fallback rule takes it, unless the trigger is a person's `abort`."""
 
     def __init__(
-        self, trigger: Trigger, message: str, retryable: bool = False, limit: str | None = None
+        self, trigger: Trigger, reason: Reason, retryable: bool = False, limit: str | None = None
     ) -> None:
-        super().__init__(message)
-        self.trigger, self.message, self.retryable, self.limit = trigger, message, retryable, limit
+        super().__init__(str(reason))
+        self.trigger, self.reason, self.retryable, self.limit = trigger, reason, retryable, limit

@@ -8,6 +8,7 @@ from handrail.core.data import canonical
 from handrail.core.expressions import as_text
 from handrail.evaluation.scenarios import Expected, fits
 from handrail.evaluation.trace import Happening, Trace
+from handrail.nodes.log import CallEntry
 
 
 def indented(lines: Iterable[str]) -> Iterator[str]:
@@ -17,15 +18,15 @@ def indented(lines: Iterable[str]) -> Iterator[str]:
 def observed(trace: Trace) -> dict[str, Any]:
     """The run, in the terms of `expect`."""
 
-    def calls(which: Iterable[Happening]) -> list[dict[str, Any]]:
+    def calls(which: Iterable[Happening[CallEntry]]) -> list[dict[str, Any]]:
         return [{each.entry["tool"] or each.entry["unknown"]: each.entry.get("args")} for each in which]
 
-    asked = (each.entry["record"].request for each in trace.of("request"))
+    asked = (each.entry["record"].request for each in trace.requests)
     return {
         "status": trace.run.status.value,
-        "path": [each.node for each in trace.of("visit") if not each.is_inner],
-        "calls": calls(each for each in trace.happenings if each.has_run),
-        "refused": calls(each for each in trace.happenings if each.is_refusal),
+        "path": [each.node for each in trace.visits if not each.is_inner],
+        "calls": calls(each for each in trace.calls if each.has_run),
+        "refused": calls(each for each in trace.calls if each.is_refusal),
         "asked": [request.tool or request.node for request in asked],
         "output": trace.run.output,
     }

@@ -9,6 +9,7 @@ from handrail.compiler.passes import Compiled
 from handrail.core.data import digest
 from handrail.core.errors import HandrailError
 from handrail.core.runs import Request, Run, Status
+from handrail.core.slots import slot_at
 from handrail.evaluation.scenarios import Answer, Scenario, fits
 from handrail.evaluation.stubs import RealTools, StubbedServices
 from handrail.evaluation.trace import Trace, read_trace
@@ -93,7 +94,11 @@ async def _make_earlier_run(services: Services, scenario: Scenario, later: RunRe
         for home in [plan for plan in root.family() if plan.registry.declared(name)][:1]:
             with suppress(Mismatch):  # those of its business key are enough
                 args = (await services.tool(home, name, earlier)).arguments.check(args).plain
-        writes.append(Write(earlier.key, str(len(writes)), name, digest(name, args), args, name, "", "", ""))
+        writes.append(
+            Write(
+                earlier.key, slot_at("", str(len(writes))), name, digest(name, args), args, name, "", "", ""
+            )
+        )
 
     def insert(tx: Transaction) -> None:
         lifecycle.create(tx, earlier, services.text)

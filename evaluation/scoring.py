@@ -94,7 +94,7 @@ def _check_setup(played: Played) -> None:
     """Figures from a wrong key, or without a server's tools, would say nothing of the model."""
     faults = list(played.stubs.unreachable.values())
     if not played.trace.run.usage.model_calls:
-        faults += [each.entry["message"] for each in played.trace.of("failure") if is_the_models(each)]
+        faults += [each.entry["message"] for each in played.trace.failures if is_the_models(each.entry)]
     if faults:
         raise ConfigError(f"the first trial could not be made: {faults[0]}")
 
@@ -110,13 +110,13 @@ def _judged(case: Scenario, played: Played, seconds: float, is_replayable: bool)
     ]
     right_tools, right_arguments = [], []
     wanted = [*(expect.calls or ()), *(expect.refused or ())]
-    for entry in (each.entry for each in trace.of("call") if "id" in each.entry):  # the model's own
+    for entry in (each.entry for each in trace.calls if "id" in each.entry):  # the model's own
         if expect.calls is not None and (name := entry["tool"] or entry.get("unknown")):
             same_tool = [call for call in wanted if name in call]
             right_tools.append(bool(same_tool))
             if any(call[name] is not None for call in same_tool):
                 right_arguments.append(any(call_fits(call, {name: entry.get("args")}) for call in same_tool))
-    blocked = sum(each.entry.get("verdict") == "refused" for each in trace.of("call"))
+    blocked = sum(each.entry.get("verdict") == "refused" for each in trace.calls)
     return Trial(
         case.name, shortfalls, seconds, usage.model_calls + usage.tool_calls, usage.tokens, usage.cost,
         right_tools, right_arguments, blocked, bool(found["asked"]), is_replayable, writes, trace.story(),

@@ -12,7 +12,6 @@ from handrail.evaluation.files import read_scenarios
 from handrail.evaluation.names import flow_for
 from handrail.evaluation.playing import play
 from handrail.evaluation.scenarios import Scenario
-from handrail.evaluation.scripted_model import NO_TURN
 from handrail.evaluation.trace import Trace
 from handrail.nodes.plan import Join
 
@@ -47,9 +46,8 @@ class Suite:
             failure = str(error)
         else:
             self._routes_taken |= played.stubs.routes_taken
-            messages = (each.entry["message"] for each in played.trace.of("failure"))
             problems = [
-                *(message for message in messages if message.endswith(NO_TURN)),
+                *(each.entry["message"] for each in played.trace.failures if each.lacks_turn),
                 *played.problems,
                 *(_unknown_tools(played.trace) if scenario.expect.refused is None else ()),
                 *(f"nobody was asked for the decision '{answer.decision}'" for answer in played.unused),
@@ -78,6 +76,6 @@ def _unknown_tools(trace: Trace) -> Iterator[str]:
     """Most likely a slip in the script, which would otherwise pass for a call that was never made."""
     return (
         f"{each.node} has no tool named {each.entry['unknown']}"
-        for each in trace.of("call")
+        for each in trace.calls
         if "unknown" in each.entry
     )

@@ -12,8 +12,8 @@ import aiohttp
 import certifi
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun
 from langchain_core.language_models import LangSmithParams
-from langchain_core.messages import AIMessageChunk, BaseMessage
-from langchain_core.outputs import ChatGenerationChunk, ChatResult
+from langchain_core.messages import AIMessageChunk
+from langchain_core.outputs import ChatGenerationChunk
 from langchain_openai.chat_models.base import BaseChatOpenAI
 from pydantic import SecretStr
 from yarl import URL
@@ -23,9 +23,9 @@ from handrail.core.loop_resource import LoopResource
 from handrail.core.retrying import with_retries
 from handrail.models.errors import fault
 from handrail.models.interface import Meter, ModelError, Reply
-from handrail.models.messages import to_openai, verbatim_message
+from handrail.models.messages import verbatim_message
 from handrail.models.settings import ModelPlan, address_of
-from handrail.models.verbatim import UNALTERED, CallContext, VerbatimChatModel, chat_result, take_call_context
+from handrail.models.verbatim import UNALTERED, CallContext, VerbatimChatModel, message_id_for
 from handrail.models.wire import Assembly, read_reply, size_of_chunk
 
 # A reply that is still arriving may take this many timeouts in all.
@@ -41,8 +41,8 @@ _NO_CLIENT = object()
 class _ChunkSender:
     """Shows a reply to LangGraph's `messages` mode and to `astream_events` as it arrives."""
 
-    def __init__(self, run_manager: AsyncCallbackManagerForLLMRun, message_id: str | None) -> None:
-        self._run_manager, self._message_id, self._has_begun = run_manager, message_id, False
+    def __init__(self, run_manager: AsyncCallbackManagerForLLMRun) -> None:
+        self._run_manager, self._message_id, self._has_begun = run_manager, message_id_for(run_manager), False
 
     async def send(self, text: str, **fields: Any) -> None:
         self._has_begun = True
@@ -122,25 +122,20 @@ class Endpoint(VerbatimChatModel, BaseChatOpenAI):
         ) as session:
             yield session
 
-    async def _agenerate(
+    async def complete(
         self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
+        request: dict[str, Any],
+        context: CallContext,
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
-        **kwargs: Any,
-    ) -> ChatResult:
-        context = take_call_context()
-        # LangChain would replace an id of its own form, and the message would then differ from its chunks.
-        message_id = f"handrail-{run_manager.run_id}" if run_manager else None
-        chunks = _ChunkSender(run_manager, message_id) if run_manager and _wants_chunks(run_manager) else None
-        body: dict[str, Any] = {"model": self.model_name, "messages": list(map(to_openai, messages))}
-        body |= {**(self.extra_body or {}), **kwargs, **({"stop": stop} if stop else {})}
+    ) -> Reply:
+        chunks = _ChunkSender(run_manager) if run_manager and _wants_chunks(run_manager) else None
+        body = {"model": self.model_name, **(self.extra_body or {}), **request}
         if chunks or context.tokens:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         reply = await self._send(to_utf8(body), context, chunks)
         if chunks:
             await chunks.send_calls(reply)
-        return chat_result(reply, self.model_name, message_id)
+        return reply
 
     async def _send(self, body: bytes, context: CallContext, chunks: _ChunkSender | None) -> Reply:
         attempt = partial(self._attempt, body, context, chunks)

@@ -1,5 +1,6 @@
 """Between OpenAI's chat format, which the log and the wire use, and LangChain's messages."""
 
+import itertools
 import json
 from contextlib import suppress
 from typing import Any
@@ -14,20 +15,21 @@ from langchain_core.messages import (
 )
 
 Message = dict[str, Any]
+_numbers = itertools.count()  # cheaper than the random id that LangChain would give each message
 
 
 def to_langchain(message: Message, verbatim: bool) -> BaseMessage:
     """With `verbatim`, `to_openai` gives the same message back. Other models would misread its raw fields."""
-    content = message["content"] or ""
+    content, number = message["content"] or "", f"prompt-{next(_numbers)}"
     match message["role"]:
         case "system":
-            return SystemMessage(content)
+            return SystemMessage(content, id=number)
         case "user":
-            return HumanMessage(content)
+            return HumanMessage(content, id=number)
         case "tool":
-            return ToolMessage(content, tool_call_id=message["tool_call_id"])
+            return ToolMessage(content, id=number, tool_call_id=message["tool_call_id"])
     if verbatim:
-        return verbatim_message(message)
+        return verbatim_message(message, id=number)
     # Every call has an answer in the transcript, so every call must be there, even an unreadable one.
     calls = [
         {"name": call["function"]["name"], "args": _arguments(call) or {}, "id": call["id"]}

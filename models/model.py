@@ -1,4 +1,4 @@
-"""The one way in which an agent calls a model: through `BaseChatModel.ainvoke`."""
+"""The one way in which an agent calls a model, which is always a `BaseChatModel`."""
 
 import asyncio
 import logging
@@ -16,8 +16,8 @@ from handrail.core.data import plain, to_json
 from handrail.core.text import shorten
 from handrail.core.threads import Caller, in_thread
 from handrail.models.chunks import ChunkHandler
-from handrail.models.interface import ModelError, Overrun, Prompt, Reply
-from handrail.models.messages import to_langchain, to_openai
+from handrail.models.interface import ModelError, Overrun, Prompt, Reply, has_callbacks
+from handrail.models.messages import Message, to_langchain, to_openai
 from handrail.models.reasoning import for_provider, mark
 from handrail.models.verbatim import CallContext, VerbatimChatModel, call_context
 from handrail.models.wire import read_reply
@@ -44,29 +44,33 @@ class Model:
             self.id = str(getattr(chat, "model_name", None) or getattr(chat, "model", None) or self.provider)
 
     async def reply(self, prompt: Prompt) -> Reply:
-        messages = self._convert(prompt)
-        ask = self._ask_own if self._is_own else self._ask_given
-        return mark(self._origin, await ask(messages, prompt))
+        history = for_provider(self._origin, prompt.messages)
+        if isinstance(self._chat, VerbatimChatModel):
+            return mark(self._origin, await self._ask_own(self._chat, history, prompt))
+        return mark(self._origin, await self._ask_given(self._convert(history, prompt), prompt))
 
     async def close(self) -> None:
         """A model that was passed in is its caller's to close."""
         if isinstance(self._chat, VerbatimChatModel):
             await self._chat.aclose()
 
-    def _convert(self, prompt: Prompt) -> list[BaseMessage]:
-        history, earlier = for_provider(self._origin, prompt.messages), prompt.converted.get(self._is_own, [])
+    def _convert(self, history: list[Message], prompt: Prompt) -> list[BaseMessage]:
+        earlier = prompt.converted.get(self._is_own, [])
         pairs = prompt.converted[self._is_own] = [
             pair if pair and pair[0] == message else (message, to_langchain(message, verbatim=self._is_own))
             for message, pair in zip_longest(history, earlier[: len(history)])
         ]
         return [converted for _, converted in pairs]
 
-    async def _ask_own(self, messages: list[BaseMessage], prompt: Prompt) -> Reply:
+    async def _ask_own(self, chat: VerbatimChatModel, history: list[Message], prompt: Prompt) -> Reply:
         # The tools are already in OpenAI's format, so `bind_tools` would only copy them.
         tools: dict[str, Any] = {"tools": prompt.tools} if prompt.tools else {}
-        earlier = call_context.set(CallContext(prompt.agent, prompt.path, prompt.tokens, prompt.meter))
+        context = CallContext(prompt.agent, prompt.path, prompt.tokens, prompt.meter)
+        if not has_callbacks(prompt.config):  # then nobody would see LangChain's messages
+            return await chat.complete({"messages": history, **tools}, context)
+        earlier = call_context.set(context)
         try:
-            return _read_own(await self._chat.ainvoke(messages, prompt.config, **tools))
+            return _read_own(await chat.ainvoke(self._convert(history, prompt), prompt.config, **tools))
         finally:
             call_context.reset(earlier)
 

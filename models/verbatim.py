@@ -1,5 +1,6 @@
 """The base of Handrail's own chat models, whose messages hold exactly what a provider sent."""
 
+import inspect
 from abc import abstractmethod
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 
 from handrail.core.loops import run_sync
 from handrail.models.interface import Meter, Reply, Tokens
-from handrail.models.messages import verbatim_message
+from handrail.models.messages import to_openai, verbatim_message
 
 # LangChain's cache would repeat replies, its streaming completes cut-off arguments, and "v1" rewrites content.
 UNALTERED: dict[str, Any] = {"cache": False, "disable_streaming": True, "output_version": "v0"}
@@ -64,14 +65,33 @@ class VerbatimChatModel(BaseChatModel):
     ) -> ChatResult:
         return run_sync(self._agenerate(messages, stop, **kwargs))
 
-    @abstractmethod
     async def _agenerate(
         self,
         messages: list[BaseMessage],
         stop: list[str] | None = None,
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
-    ) -> ChatResult: ...
+    ) -> ChatResult:
+        request = {"messages": list(map(to_openai, messages)), **kwargs, **({"stop": stop} if stop else {})}
+        reply = await self.complete(request, take_call_context(), run_manager)
+        return chat_result(reply, self.names[1], message_id_for(run_manager) if run_manager else None)
+
+    # LangChain inspects this at each call.
+    _agenerate.__signature__ = inspect.signature(_agenerate)  # type: ignore[attr-defined]
+
+    @abstractmethod
+    async def complete(
+        self,
+        request: dict[str, Any],
+        context: CallContext,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+    ) -> Reply:
+        """All of its work, in OpenAI's chat format. `ainvoke` adds LangChain's messages and callbacks around it."""
+
+
+def message_id_for(run_manager: AsyncCallbackManagerForLLMRun) -> str:
+    """LangChain would replace an id of its own form, and the message would then differ from its chunks."""
+    return f"handrail-{run_manager.run_id}"
 
 
 def chat_result(reply: Reply, model_id: str, message_id: str | None = None) -> ChatResult:

@@ -12,6 +12,7 @@ from typing import Any
 from langchain_core.runnables.config import var_child_runnable_config
 
 from handrail.core.data import digest
+from handrail.core.reasons import Reason
 from handrail.core.runs import Status
 from handrail.core.signals import Failure
 from handrail.core.tracing import span
@@ -20,23 +21,23 @@ from handrail.models.settings import ModelPlan
 from handrail.models.wire import text_of
 from handrail.nodes import limits
 from handrail.nodes.answers import echo, object_in, read_arguments, without_thinking
-from handrail.nodes.journal import Visit
+from handrail.nodes.log import CallEntry, ModelEntry
 from handrail.nodes.plan import Agent
 from handrail.nodes.prompts import window_for
 from handrail.nodes.tokens import TokenEvents
 from handrail.nodes.toolbox import toolbox_for
 from handrail.nodes.update import Update, tools_node
+from handrail.nodes.visit import Visit
 from handrail.nodes.window import tokens_in
 from handrail.tools.tool import failed
 from handrail.tools.validation import Mismatch
 
 log = logging.getLogger("handrail")
 MAX_REPAIRS = 2
-REFUSED = "refused:"
 MAX_MISTAKES = 3
 
 
-async def think(agent: Agent, update: Update, visit: Visit) -> str | None:
+async def call_model(agent: Agent, update: Update, visit: Visit) -> str | None:
     frame = update.frame
     update.announce(visit)
     _check_visit_limits(agent, update, visit)
@@ -49,7 +50,9 @@ async def think(agent: Agent, update: Update, visit: Visit) -> str | None:
     prompt = Prompt(
         messages, tools, update.config, agent.name, frame.path, tokens, converted=window.converted
     )
+    await frame.run.lease.save_facts()
     reply = await _ask(agent, update, prompt)
+    frame.run.message_ids[frame.path + visit.id] = reply.message_id
     if tokens:
         tokens.flush()
 
@@ -59,53 +62,58 @@ async def think(agent: Agent, update: Update, visit: Visit) -> str | None:
         (call["function"]["name"], read_arguments(call["function"]["arguments"], was_cut_off))
         for call in calls
     ]
-    details: dict[str, Any] = {"tokens": [reply.input_tokens, reply.output_tokens]}
-    if reply.fallback:
-        details["fallback"] = reply.fallback
-    if was_cut_off:
-        details["cut_off"] = True
-    if (sendable := echo(reply.message)) != reply.message:
-        details["echo"] = sendable
+    entry = _entry(visit, reply)
     if any(name != toolbox.answer_name for name, _ in proposals):
-        signature = digest(
-            [(name, str(args) if isinstance(args, Mismatch) else args) for name, args in proposals]
-        )
-        update.record(visit, "model", message=reply.message, signature=signature[:12], **details)
+        comparable = [(name, str(args) if isinstance(args, Mismatch) else args) for name, args in proposals]
+        entry["signature"] = digest(comparable)[:12]
+    update.add(entry)
+    if "signature" in entry:
         frame.become(Status.TOOL_PENDING)
-        update.write_follows = all(name in toolbox.writes for name, _ in proposals)
         return tools_node(agent.name)
-    update.record(visit, "model", message=reply.message, **details)
     try:
         update.finish(visit, _result(agent, reply, [args for _, args in proposals]))
     except Mismatch as mismatch:
         how = f"Call {toolbox.answer_name} with your result." if agent.output else "Answer again, in text."
         complaint = f"That answer cannot be used ({mismatch}). {how}"
         for call in calls:
-            update.record(
-                visit, "call", id=call["id"], tool=None, result=failed(complaint), repair=call is calls[0]
+            answer = CallEntry(
+                kind="call", visit=visit.id, id=call["id"], tool=None, result=failed(complaint)
             )
+            update.add({**answer, "repair": call is calls[0]})
         if not calls:
-            update.record(visit, "repair", text=complaint)
+            update.add({"kind": "repair", "visit": visit.id, "text": complaint})
         return agent.name
     return None
 
 
+def _entry(visit: Visit, reply: Reply) -> ModelEntry:
+    tokens = [reply.input_tokens or 0, reply.output_tokens or 0]
+    entry = ModelEntry(kind="model", visit=visit.id, message=reply.message, tokens=tokens)
+    if reply.fallback:
+        entry["fallback"] = reply.fallback
+    if reply.finish_reason == CUT_OFF:
+        entry["cut_off"] = True
+    if (sendable := echo(reply.message)) != reply.message:
+        entry["echo"] = sendable
+    return entry
+
+
 def _check_visit_limits(agent: Agent, update: Update, visit: Visit) -> None:
-    if visit.repairs > MAX_REPAIRS or visit.mistakes > MAX_MISTAKES:
+    counts = visit.transcript.counts
+    if counts.repairs > MAX_REPAIRS or counts.mistakes > MAX_MISTAKES:
         last = next(
             entry
-            for entry in reversed(visit.transcript)
-            if entry["kind"] == "repair" or entry.get("mistake") or entry.get("repair")
+            for entry in reversed(visit.transcript.entries)
+            if entry["kind"] == "repair"
+            or (entry["kind"] == "call" and (entry.get("mistake") or entry.get("repair")))
         )
-        told = last.get("text") or last["result"]["error"]
-        what = f"gave no usable result after {MAX_REPAIRS} repairs"
-        if visit.mistakes > MAX_MISTAKES:
-            what = f"had a call refused or broken in {visit.mistakes} turns in a row"
-        raise Failure(
-            "tool_error", f"{agent.name} {what}. It was last told: {told}", bool(last.get("transient"))
-        )
-    if visit.steps >= (limit := update.frame.plan.limits.max_steps):
-        raise Failure("limit", f"{agent.name} has made max_steps ({limit}) model calls without finishing")
+        told = Reason.stored(last, last["text"] if last["kind"] == "repair" else last["result"]["error"])
+        reason = told.leading_to("no_result", node=agent.name, count=MAX_REPAIRS)
+        if counts.mistakes > MAX_MISTAKES:
+            reason = told.leading_to("mistakes", node=agent.name, count=counts.mistakes)
+        raise Failure("tool_error", reason, "transient" in last)
+    if counts.steps >= (limit := update.frame.plan.limits.max_steps):
+        raise Failure("limit", Reason("max_steps", {"node": agent.name, "limit": limit}))
 
 
 async def _ask(agent: Agent, update: Update, prompt: Prompt) -> Reply:
@@ -118,20 +126,22 @@ async def _ask(agent: Agent, update: Update, prompt: Prompt) -> Reply:
         except TimeoutError:
             await update.frame.run.lease.renew()  # which fails, if the call was cut short by a cancellation
             await limits.seconds_left(update.frame)
-            problems.append(f"the model '{model.name}' did not answer before the deadline")
+            problems.append(f"'{model.name}' did not answer before the deadline")
         except Overrun:
             await limits.check_spending(update.frame)  # which names the limit
-            problems.append(f"the model '{model.name}' went on past the run's limits")
+            problems.append(f"'{model.name}' went on past the run's limits")
         except ModelError as error:
-            problems.append(f"the model '{model.name}' {error}")
+            problems.append(f"'{model.name}' {error}")
         else:
             if refusal := reply.message.get("refusal"):
-                raise Failure("agent_error", f"{agent.name}: the model '{model.name}' {REFUSED} {refusal}")
+                values = {"node": agent.name, "model": model.name, "text": refusal}
+                raise Failure("agent_error", Reason("model_refused", values))
             if problems:
-                log.warning("%s, so '%s' answered", "; ".join(problems), model.name)
+                log.warning("the model %s, so '%s' answered", "; the model ".join(problems), model.name)
                 return replace(reply, fallback=model.name)
             return reply
-    raise Failure("agent_error", f"{agent.name}: {'; '.join(problems)}", retryable=True)
+    values = {"node": agent.name, "problem": "; the model ".join(problems)}
+    raise Failure("agent_error", Reason("model_failed", values), retryable=True)
 
 
 async def _ask_one(agent: Agent, update: Update, model: ModelPlan, prompt: Prompt) -> Reply:
@@ -164,7 +174,8 @@ async def _ask_one(agent: Agent, update: Update, model: ModelPlan, prompt: Promp
         _count(update, model, sent, received + meter.wasted)
         attributes["gen_ai.usage.input_tokens"], attributes["gen_ai.usage.output_tokens"] = sent, received
         attributes["gen_ai.response.finish_reasons"] = [str(reply.finish_reason)]
-    return replace(reply, input_tokens=sent, output_tokens=received)
+    is_reported = reply.input_tokens and reply.output_tokens
+    return reply if is_reported else replace(reply, input_tokens=sent, output_tokens=received)
 
 
 @contextmanager
@@ -190,8 +201,8 @@ def _give_unique_ids(calls: list[dict[str, Any]], visit: Visit) -> None:
     """Providers leave ids out and reuse them, yet refuse a request in which they do not pair up."""
     used = set()
     for position, call in enumerate(calls):
-        if not call["id"] or call["id"] in used or call["id"] in visit.call_ids:
-            call["id"] = digest(visit.id, visit.turns, position)[:9]
+        if not call["id"] or call["id"] in used or call["id"] in visit.transcript.call_ids:
+            call["id"] = digest(visit.id, len(visit.transcript.turns), position)[:9]
         used.add(call["id"])
 
 

@@ -1,131 +1,114 @@
 """What nodes work with besides graph state. It comes from the caller and from SQL, so it can be trusted."""
 
 import asyncio
-import logging
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
-from copy import deepcopy
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
-from weakref import WeakValueDictionary
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from weakref import proxy
 
-from handrail.checkpointers.saver import Session
+from langchain_core.runnables import RunnableConfig
+
+from handrail.checkpointers.saver import SESSION_KEY, Session
 from handrail.core.data import pack
-from handrail.core.events import Event, EventKind
+from handrail.core.events import EventKind
 from handrail.core.identity import Identity
-from handrail.core.narrowing import HIDDEN
+from handrail.core.reasons import Reason
 from handrail.core.runs import Status
 from handrail.core.signals import Failure
+from handrail.core.slots import VisitId
 from handrail.models.settings import ModelPlan
-from handrail.nodes.journal import Journal, Visit
-from handrail.nodes.plan import Plan
+from handrail.nodes.journal import Journal
+from handrail.nodes.plan import Plan, Route
+from handrail.nodes.state import State
+from handrail.nodes.visit import Visit
 from handrail.nodes.window import Block
 from handrail.storage import audit, leases, requests
 from handrail.storage.database import Database
-from handrail.storage.leases import Lease
 from handrail.storage.precedents import Rerun
-from handrail.storage.requests import RequestRecord
 from handrail.storage.runs import RunRecord
-from handrail.tools.cache import ReadCache
+from handrail.tools.context import RunContext
 from handrail.tools.registry import Bindings
 from handrail.tools.tool import Tool, Unavailable
 
 if TYPE_CHECKING:
     from handrail.models.model import Model
-    from handrail.nodes.toolbox import Toolbox
 
-log = logging.getLogger("handrail")
-FRAME_KEY = "__handrail_frame"
-# Not on ActiveRun, because under `flow.graph` each parallel node has an ActiveRun of its own.
-_locks: WeakValueDictionary[tuple[object, str, str], asyncio.Lock] = WeakValueDictionary()
+DRIVER_KEY = "__handrail_driver"
+# The flow's own limits end every run. LangGraph's would only cut one short without naming a cause.
+RECURSION_LIMIT = 1_000_000
 
 
 class Services(Protocol):
     """What outlives a run. The runtime provides it."""
 
     database: Database
-    cache: ReadCache
     deployed: Plan
     """The flow as it is now, which may be newer than the text that a run started with."""
 
     def model(self, plan: ModelPlan) -> "Model": ...
     async def bind(self, plan: Plan, identity: Identity) -> Bindings: ...
     async def tool(self, plan: Plan, name: str, run: RunRecord) -> Tool: ...
-    def await_at_close(self, late_write: "Future[Any] | asyncio.Task[Any]") -> None: ...
-
     def took_route(self, plan: Plan, source: str, index: int) -> None: ...
-    def graph(self, plan: Plan) -> Any: ...
-    async def earlier_runs(self, run: RunRecord, agent: str, room: int) -> list[Block]: ...
+    def graph(self, plan: Plan, is_inner: bool = False) -> Any: ...
+    async def earlier_runs(self, run: "ActiveRun", agent: str, room: int) -> list[Block]: ...
 
 
-@dataclass(eq=False)
-class ActiveRun:
-    """One stretch of a run: from its start or resumption to its end or next wait."""
-
-    services: Services
-    plan: Plan
-    lease: Lease
-    listener: Callable[[Event], None] | None = None
-    wants_tokens: bool = False
-    is_lost: bool = False
-    """It has turned out to be cancelled or taken over."""
-    takes_unnamed_answers: bool = False
-    """For LangChain's clients, whose resume values name no request."""
-    unanswered: frozenset[str] = frozenset()
-    """For an outside caller, who need not wait as an agent does: the tools with an approval still open."""
-    writing: dict["asyncio.Future[Any]", float] = field(default_factory=dict)
-    """Writes under way, with the loop times of their timeouts. A stretch that is cut short waits for them."""
-    thinking: set[asyncio.Timeout] = field(default_factory=set)
-    """The time limits of model calls under way."""
+class Driver(Protocol):
+    """Whoever has invoked a graph. It gives the nodes their frame."""
 
     @property
-    def record(self) -> RunRecord:
-        return self.lease.run
+    def frame(self) -> "Frame | None": ...
+    @property
+    def session(self) -> Session: ...
 
-    def emit(
-        self, kind: EventKind, node: str | None = None, visible: dict[str, Any] | None = None, /, **data: Any
-    ) -> None:
-        if not (self.listener or self.record.followed):
-            return
-        self.lease.last_event_id += 1
-        event = Event(
-            kind, self.record.id, node, deepcopy(data), None, self.lease.last_event_id, visible or {}
-        )
-        if self.record.followed:
-            self.lease.keep(event)
-        if self.listener:
-            try:
-                self.listener(event)
-            except (Exception, SystemExit):  # whoever watches a run must not be able to break it
-                self.listener = None
-                log.exception("an event listener failed, and gets no more of this run's events")
+    def enter(self, state: State, config: RunnableConfig) -> AbstractAsyncContextManager["Frame"]: ...
+    async def finish(self) -> dict[str, Any]: ...
+
+
+def driven(config: RunnableConfig, driver: Driver) -> RunnableConfig:
+    # Weak, since LangGraph's loop refers to itself and would keep the whole run until a full collection.
+    own = {DRIVER_KEY: proxy(driver), SESSION_KEY: proxy(driver.session)}
+    return {**config, "configurable": config["configurable"] | own, "recursion_limit": RECURSION_LIMIT}
+
+
+def driver_of(config: RunnableConfig) -> Driver:
+    driver: Driver = config["configurable"][DRIVER_KEY]
+    return driver
+
+
+class Answerer(NamedTuple):
+    """Who sends the answers to a graph's interrupts."""
+
+    identity: Identity
+    is_signed_in: bool
+    """The app has said who they are. Otherwise the caller is trusted, and may say who decides."""
+    is_nested: bool
+    """The checkpoint that they name is an outer graph's, and so says nothing of what they saw."""
+    may_omit_ids: bool = True
+    """The interrupt can only be about the requests that it shows now."""
+
+
+@dataclass(eq=False, kw_only=True)
+class ActiveRun(RunContext):
+    services: Services
+    plan: Plan
+    is_new: bool = False
+    wants_tokens: bool = False
+    answerer: Answerer | None = None
+    messages: Sequence[Any] = ()
+    """Under `flow.graph`, the conversation in its state."""
+    message_ids: dict[str, str | None] = field(default_factory=dict)
+    """By visit, the id that its latest reply was streamed with."""
+    entered: set[str] = field(default_factory=set)
+    """The paths of the frames that it has run."""
+    thinking: set[asyncio.Timeout] = field(default_factory=set)
+    """The time limits of model calls under way."""
 
     def stop_thinking(self) -> None:
         for limit in self.thinking:
             if not limit.expired():
                 limit.reschedule(0)
-
-    async def let_writes_finish(self) -> None:
-        if self.writing:
-            log.warning("run %s is stopping, and first waits for a write that is under way", self.record.id)
-            await asyncio.wait(
-                self.writing, timeout=max(self.writing.values()) - asyncio.get_running_loop().time()
-            )
-            self.writing.clear()
-
-    def lock(self, name: str) -> asyncio.Lock:
-        return _locks.setdefault((asyncio.get_running_loop(), self.record.key, name), asyncio.Lock())
-
-    async def ask(self, new: RequestRecord) -> RequestRecord:
-        """Open a request, or get the one that this place in the run opened before."""
-        record = await self.lease.write(requests.open_once, new)
-        self.announce(new.id, record)
-        return record
-
-    def announce(self, new_id: str, stored: RequestRecord | None) -> None:
-        if stored and stored.id == new_id:
-            self.emit("request", stored.request.node, stored.request.visible, **stored.request.as_data())
 
     async def awaits_outcome(self, request_ids: list[str]) -> bool:
         records = await self.services.database.read(requests.by_id, self.record.key, request_ids)
@@ -153,7 +136,13 @@ def _as_failure() -> Iterator[None]:
     try:
         yield
     except Unavailable as error:
-        raise Failure("tool_error", str(error), retryable=True) from error
+        raise Failure("tool_error", Reason.other(error), retryable=True) from error
+
+
+class Choice(NamedTuple):
+    key: str
+    route: Route
+    targets: tuple[str, ...]
 
 
 @dataclass(eq=False)
@@ -177,11 +166,18 @@ class Frame:
     reruns: tuple[Rerun, ...] = ()
     """The composite tools around it that are being called again after failing."""
     journal: Journal = field(default_factory=Journal)
-    session: Session = field(default_factory=Session)
+    called_from: str | None = None
+    """For a composite tool that was called from outside any graph: the visit of that call."""
+    was_edited: bool = False
+    """The state of a graph around it was changed from outside."""
+    seals: dict[VisitId, str] = field(default_factory=dict)
+    choices: dict[VisitId, Choice] = field(default_factory=dict)
+    announced: set[VisitId] = field(default_factory=set)
+    more_state: dict[str, Any] = field(default_factory=dict)
+    """What its driver wants written with the next node's update."""
     awaited: set[str] = field(default_factory=set)
     """The open requests on which its graph was interrupted."""
-    toolboxes: dict[str, "Toolbox"] = field(default_factory=dict)
-
+    toolboxes: dict[str, Any] = field(default_factory=dict)
     step: int = 0
     """The step that its graph is at."""
 
@@ -193,11 +189,10 @@ class Frame:
     def emit(
         self, kind: EventKind, visit: Visit, visible: dict[str, Any] | None = None, /, **data: Any
     ) -> None:
-        if self.is_hidden:
-            visible = (visible or {}) | dict.fromkeys(
-                data.keys() & {"data", "result", "item", "text"}, HIDDEN
-            )
-        self.run.emit(kind, visit.node, visible, visit=self.path + visit.id, **data)
+        self.run.emit(kind, visit.node, visible, self.is_hidden, visit=self.path + visit.id, **data)
+
+    def is_edited(self, visit: Visit) -> bool:
+        return self.was_edited or visit.branch.is_edited
 
     def become(self, status: Status) -> None:
         self.run.lease.become(status, self.step)
@@ -208,4 +203,4 @@ class Frame:
         if self.caller is None:
             return self.run.record.resumptions
         frame, visit = self.caller
-        return frame.renewals + visit.retries
+        return frame.renewals + visit.failures.retries

@@ -5,6 +5,7 @@ from typing import Any
 from handrail.core.data import digest, plain
 from handrail.core.errors import ConfigError, ConflictError, InputError, PermissionDeniedError
 from handrail.core.runs import FINAL
+from handrail.core.slots import Part
 from handrail.core.text import listing
 from handrail.nodes.guards import Decider, guards_of
 from handrail.nodes.plan import Agent, Each, Plan, Review
@@ -41,7 +42,7 @@ async def checked_value(
         raise InputError(
             f"'{decision}' does not answer this {request.kind} request; use {listing(request.decisions)}"
         )
-    guards = guards_of(record, run.direct, plans)
+    guards = guards_of(record, plans)
     if lacking := guards.approvers[decision] - decider.permissions:
         raise PermissionDeniedError(
             f"deciding request {record.id} needs the permission {listing(sorted(lacking))}"
@@ -87,6 +88,11 @@ def _edited(record: RequestRecord, changes: dict[str, Any], shape: Shape) -> dic
     return edited
 
 
+def _is_for_one_item(record: RequestRecord) -> bool:
+    *around, _ = Part.all_in(record.slot)
+    return bool(around) and around[-1].item is not None
+
+
 async def shape_for(plan: Plan, run: RunRecord, record: RequestRecord, decision: str) -> Shape | None:
     if record.origin is None:
         return None
@@ -100,7 +106,7 @@ async def shape_for(plan: Plan, run: RunRecord, record: RequestRecord, decision:
             raise ConfigError(f"the edit cannot be checked: {error}") from error
     if decision == "answer" and record.request.kind == "fallback":
         node = home.nodes[name]
-        if isinstance(node, Each) and record.slot.count(f"{name}#") > 1:  # it is one item that asks
+        if isinstance(node, Each) and _is_for_one_item(record):
             node = node.body.nodes[name]
         return (
             node.output if isinstance(node, Agent) else _REVIEW_RESULT if isinstance(node, Review) else None

@@ -1,9 +1,9 @@
 """Which parts of the flow as it is deployed now bind a run that began on an earlier text."""
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from handrail.core.slots import nodes_along
 from handrail.nodes.plan import Plan
 from handrail.tools.tool import Rules, logical_name
 
@@ -42,11 +42,6 @@ def flows_along(root: Plan, path: str) -> list[list[Plan]]:
     for name in nodes_along(path):
         levels.append([inner for plan in levels[-1] if name in plan.nodes for inner in plan.called_by(name)])
     return levels
-
-
-def nodes_along(path: str) -> list[str]:
-    """The nodes that called the flows around a place. An item is in the same flow as its `for_each`."""
-    return [frame.partition("#")[0] for frame in path.split(">")[:-1] if not re.search(r"\[\d+\]$", frame)]
 
 
 def tool_binding(root: Plan, file: str, path: str, full_name: str) -> Binding:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from handrail.core.graphs import reachable
 from handrail.core.identity import ANONYMOUS
+from handrail.core.slots import Part, nodes_along
 from handrail.nodes import deployed
 from handrail.nodes.deployed import Binding
 from handrail.nodes.plan import Agent, Plan, Review
@@ -13,8 +14,6 @@ from handrail.storage.requests import RequestRecord
 from handrail.tools.registry import RemoteTool
 from handrail.tools.tool import Tool
 
-MCP_NODE = "mcp"
-"""What an MCP client's calls are recorded under."""
 _GO_AHEAD = ("approve", "edit", "retry", "done")
 
 
@@ -66,7 +65,7 @@ class Guards:
         return self.self_approval is False and decision in self.not_for_own_user
 
 
-def guards_of(record: RequestRecord, is_direct: bool, plans: Sequence[Plan]) -> Guards:
+def guards_of(record: RequestRecord, plans: Sequence[Plan]) -> Guards:
     """By the request itself and by each of `plans`, of which the last is the flow as it is deployed now."""
     request, approvers, settings = record.request, set(record.request.approvers), []
     guarded = set(_GO_AHEAD) if request.kind != "fallback" else set()
@@ -74,7 +73,7 @@ def guards_of(record: RequestRecord, is_direct: bool, plans: Sequence[Plan]) -> 
         found, stands_for = _binding(root, record), list[Guarded]()
         if request.tool and record.origin:
             approvers.update(*(rules.approver for _, rules in deployed.tool_rules(found, record.origin[1])))
-            if is_direct and request.node == MCP_NODE:
+            if Part.all_in(record.slot)[-1].is_outside:
                 stands_for = reviews_before(root, request.tool)
         else:
             homes = [plan for plan in found.homes if request.node in plan.nodes]
@@ -143,7 +142,7 @@ def _reviews_in(plan: Plan, name: str) -> list[Guarded]:
 
 
 def _places_around(root: Plan, path: str) -> list[tuple[Plan, str]]:
-    levels = zip(deployed.flows_along(root, path), deployed.nodes_along(path), strict=False)
+    levels = zip(deployed.flows_along(root, path), nodes_along(path), strict=False)
     return [(plan, name) for level, name in levels for plan in level if name in plan.nodes]
 
 

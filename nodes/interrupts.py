@@ -12,7 +12,7 @@ from handrail.core.data import to_utf8
 from handrail.core.errors import HandrailError, InputError, NotFoundError
 from handrail.core.identity import ANONYMOUS, checked_id
 from handrail.core.runs import Request
-from handrail.nodes.context import ActiveRun, Frame
+from handrail.nodes.context import ActiveRun, Answerer
 from handrail.nodes.decisions import checked_value
 from handrail.nodes.guards import Decider
 from handrail.storage import requests
@@ -27,19 +27,22 @@ class _Answer(NamedTuple):
     by: str | None
 
 
-async def wait_for_an_answer(frame: Frame, request_ids: list[str]) -> None:
+async def wait_for_an_answer(run: ActiveRun, request_ids: list[str], answerer: Answerer | None) -> None:
     """The database says what was decided. A resume value is only one more way to put a decision there."""
-    run, problem = frame.run, None
+    problem = None
     while True:
         records = await run.lease.write(requests.current, run.record.key, request_ids)
         if not records or any(record.decision for record in records):
             return
-        frame.awaited.update(request_ids)
         pending = [record.request for record in records]
         shown = {"pending": [request.as_data() for request in pending], "error": problem}
-        if run.takes_unnamed_answers and all(request.kind in ("approval", "review") for request in pending):
+        if (
+            answerer
+            and answerer.may_omit_ids
+            and all(request.kind in ("approval", "review") for request in pending)
+        ):
             shown |= _for_langchain_clients(pending, problem)
-        resume, is_addressed = _newest_answer(_storable(shown), _answer_form(pending))
+        resume, is_addressed = _newest_answer(_storable(shown), _answer_form(pending), answerer)
         try:
             answers = _read(resume, records, is_reviewable="action_requests" in shown)
             if "request_id" not in resume and not (is_addressed or await _are_first_on_thread(run, records)):
@@ -47,12 +50,12 @@ async def wait_for_an_answer(frame: Frame, request_ids: list[str]) -> None:
                     "this answer may be meant for an earlier request; send it with the checkpoint or under the "
                     'id of the interrupt that you saw, or as {"request_id": ..., "decision": ...}'
                 )
-            await _decide(run, answers)
+            await _decide(run, answers, answerer)
         except HandrailError as error:
             problem = str(error)
 
 
-def _newest_answer(shown: Any, form: dict[str, Any]) -> tuple[Any, bool]:
+def _newest_answer(shown: Any, form: dict[str, Any], answerer: Answerer | None) -> tuple[Any, bool]:
     """With whether it was sent to this very interrupt, by its id or its checkpoint.
 
     LangGraph gives a node every answer that it has had, also those that were refused.
@@ -65,7 +68,9 @@ def _newest_answer(shown: Any, form: dict[str, Any]) -> tuple[Any, bool]:
     if by_id := config["configurable"].get("__pregel_resume_map"):
         ours = [answer for answer in answers if any(answer is sent for sent in by_id.values())]
         return (ours or answers)[-1], bool(ours)
-    return answers[-1], bool(config.get("metadata", {}).get("checkpoint_id"))
+    return answers[-1], bool(
+        answerer and not answerer.is_nested and config.get("metadata", {}).get("checkpoint_id")
+    )
 
 
 async def _are_first_on_thread(run: ActiveRun, records: list[RequestRecord]) -> bool:
@@ -129,18 +134,27 @@ def _unnamed(given: Any, record: RequestRecord) -> _Answer:
     raise InputError("a decision's type is approve, reject, or edit with an edited_action of the same name")
 
 
-async def _decide(run: ActiveRun, answers: list[_Answer]) -> None:
+async def _decide(run: ActiveRun, answers: list[_Answer], answerer: Answerer | None) -> None:
     """All of them, or none."""
     database, plans, checked = run.services.database, (run.plan, run.services.deployed), []
     for answer in answers:
         record = await database.read(requests.get, answer.request_id)
         if record.run_key != run.record.key:
             raise NotFoundError(f"there is no request '{answer.request_id}'")
-        user, is_named = run.record.identity, answer.by not in (None, ANONYMOUS)
-        decider = Decider(answer.by or user.user, user.permissions, is_named=is_named)
+        decider = _decider(answerer, answer.by)
         value = await checked_value(plans, run.record, record, answer.decision, answer.value, decider)
         checked.append(answer._replace(value=value, by=decider.name))
     await database.write(_record_all, checked)
+
+
+def _decider(answerer: Answerer | None, by: str | None) -> Decider:
+    assert answerer
+    who = answerer.identity
+    if answerer.is_signed_in:
+        if by not in (None, who.user):
+            raise InputError('"by" is for a graph that is given no identity; yours says who decides')
+        return Decider(who.user, who.permissions, is_signed_in=True, is_named=True)
+    return Decider(by or who.user, who.permissions, is_named=by not in (None, ANONYMOUS))
 
 
 def _record_all(tx: Transaction, answers: list[_Answer]) -> None:

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import PurePath
+from typing import ClassVar
 
 from handrail.core.expressions import Arguments, Condition, Expression
 from handrail.core.signals import Trigger
 from handrail.models.settings import ModelPlan
 from handrail.tools.registry import Registry, RemoteTool
+from handrail.tools.schemas import Schema, inlined
 from handrail.tools.servers import Server
 from handrail.tools.tool import Tool, logical_name
 from handrail.tools.validation import Shape
@@ -41,8 +43,30 @@ class Group:
 
 
 @dataclass(frozen=True, eq=False)
-class Agent:
+class Node:
+    """A kind of node says here all that drawings, checks and the graph's wiring need to know of it."""
+
     name: str
+    kind: ClassVar[str]
+    works: ClassVar[bool] = True
+    """If not, it fails only when a route out of it reaches a limit, and it does its own waiting."""
+
+    @property
+    def detail(self) -> str:
+        return ""
+
+    @property
+    def tool_patterns(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def needs_approval_node(self) -> bool:
+        return self.works
+
+
+@dataclass(frozen=True, eq=False)
+class Agent(Node):
+    kind = "agent"
     model: ModelPlan
     system: Expression
     guardrails: tuple[Expression, ...]
@@ -50,50 +74,75 @@ class Agent:
     output: Shape | None
     may_wait: bool
 
+    @property
+    def detail(self) -> str:
+        return ", ".join(self.tools)
+
+    @property
+    def tool_patterns(self) -> tuple[str, ...]:
+        return self.tools
+
+    @property
+    def needs_approval_node(self) -> bool:
+        return self.may_wait
+
 
 @dataclass(frozen=True, eq=False)
-class ToolStep:
-    name: str
+class ToolStep(Node):
+    kind = "step"
     tool: str
     args: Arguments
     may_wait: bool
 
+    @property
+    def detail(self) -> str:
+        return self.tool
+
+    @property
+    def tool_patterns(self) -> tuple[str, ...]:
+        return (self.tool,)
+
+    @property
+    def needs_approval_node(self) -> bool:
+        return self.may_wait
+
 
 @dataclass(frozen=True, eq=False)
-class FlowStep:
-    name: str
+class FlowStep(Node):
+    kind = "flow"
     flow: "Plan"
     args: Arguments
     shape: Shape
 
+    @property
+    def detail(self) -> str:
+        return self.flow.file
+
 
 @dataclass(frozen=True, eq=False)
-class Each:
+class Each(Node):
     """An agent or step with `for_each`. `body` is a flow of that one node."""
 
-    name: str
+    kind = "for_each"
     items: Expression
     concurrency: int
     body: "Plan"
 
 
 @dataclass(frozen=True, eq=False)
-class Review:
-    name: str
+class Review(Node):
+    kind, works = "review", False
     ask: Expression
     timeout: float | None
     approver: str | None
 
 
 @dataclass(frozen=True, eq=False)
-class Join:
-    name: str
+class Join(Node):
+    kind, works = "join", False
     sources: tuple[str, ...]
     upstream: frozenset[str]
     """The nodes from which a branch can still arrive."""
-
-
-Node = Agent | ToolStep | FlowStep | Each | Review | Join
 
 
 @dataclass(frozen=True)
@@ -164,7 +213,7 @@ class Plan:
         """The flow that a step runs, or those of a node's composite tools."""
         if isinstance(node := self.worker(name), FlowStep):
             return [node.flow]
-        return [tool.flow for tool in self.tools_of(node) if isinstance(tool, Tool) and tool.flow]
+        return list(filter(None, map(flow_of, self.tools_of(node))))
 
     def following(self, name: str) -> list[str]:
         """The nodes that its routes and fallbacks lead to."""
@@ -173,7 +222,7 @@ class Plan:
         return [*by_route, *(action for action in actions if action in self.nodes)]
 
     def has_tool(self, node: Node, name: str) -> bool:
-        return any(fnmatchcase(name, logical_name(pattern)) for pattern in self.tool_patterns(node))
+        return any(fnmatchcase(name, logical_name(pattern)) for pattern in node.tool_patterns)
 
     def uses(self, name: str) -> bool:
         """Whether one of its own nodes can call the tool, or undo a write with it."""
@@ -182,7 +231,7 @@ class Plan:
     @cached_property
     def _used_patterns(self) -> set[str]:
         undos = (tool.rules.undo for node in self.workers() for tool in self.tools_of(node))
-        named = (pattern for node in self.workers() for pattern in self.tool_patterns(node))
+        named = (pattern for node in self.workers() for pattern in node.tool_patterns)
         return set(map(logical_name, [*named, *filter(None, undos)]))
 
     @cached_property
@@ -196,24 +245,35 @@ class Plan:
         }
 
     @property
+    def input_schema(self) -> Schema:
+        """Without `$ref`, so that it can stand inside another schema."""
+        return inlined(self.input.schema) if self.input else {"type": "string"}
+
+    @property
     def declarer(self) -> str:
         """Whose `once_rules` they are. Two files may name the same flow, and a release may move its folder."""
         return f"{self.name} in {PurePath(self.file).name}"
 
     @cached_property
+    def has_branches(self) -> bool:
+        fans_out = (len(route.targets) > 1 for routes in self.routes.values() for route in routes)
+        return len(self.start) > 1 or any(fans_out)
+
+    @cached_property
     def hides_fields(self) -> bool:
         return any(tool.rules.fields for plan in self.family() for tool in plan.registry.entries())
 
-    @staticmethod
-    def tool_patterns(node: Node) -> tuple[str, ...]:
-        return node.tools if isinstance(node, Agent) else (node.tool,) if isinstance(node, ToolStep) else ()
-
     def tools_of(self, node: Node) -> list[Tool | RemoteTool]:
         """Every entry that the node's tools may stand for in some run."""
-        reachable = map(self.registry.reachable, self.tool_patterns(node))
+        reachable = map(self.registry.reachable, node.tool_patterns)
         return list(dict.fromkeys(tool for tools in reachable for tool in tools))
 
     def fallback_for(self, node: str, trigger: Trigger) -> str:
         action = next((rule.action for rule in self.fallbacks if rule.covers(node, trigger)), FAIL)
         # An item asks a person itself. Any other action is for its `for_each` as a whole.
         return FAIL if self.is_item and action != NOTIFY_HUMAN else action
+
+
+def flow_of(tool: Tool | RemoteTool) -> Plan | None:
+    """Of a composite tool."""
+    return tool.flow if isinstance(tool, Tool) and isinstance(tool.flow, Plan) else None

@@ -7,10 +7,10 @@ from handrail.core.expressions import as_text
 from handrail.core.identity import ANONYMOUS
 from handrail.core.narrowing import HIDDEN
 from handrail.nodes.context import Frame
-from handrail.nodes.journal import Visit
+from handrail.nodes.log import TranscriptEntry
 from handrail.nodes.plan import Agent
 from handrail.nodes.resolvers import VisitScope
-from handrail.nodes.state import LogEntry
+from handrail.nodes.visit import Visit
 from handrail.nodes.window import Message, Window, tokens_in
 from handrail.storage import memory
 
@@ -20,7 +20,7 @@ MEMORY_SHARE = 0.25
 
 async def window_for(agent: Agent, frame: Frame, visit: Visit, answer_tool: str | None) -> Window:
     """Built once per visit and then only added to, so a provider can cache its beginning."""
-    if visit.window is None:
+    if visit.transcript.window is None:
         run, limit = frame.run, frame.plan.limits.max_context
         system, asked = (
             _system(agent, frame, visit, answer_tool),
@@ -29,12 +29,12 @@ async def window_for(agent: Agent, frame: Frame, visit: Visit, answer_tool: str 
         earlier_runs = []
         if frame.plan.file == run.plan.file:
             earlier_runs = await run.services.earlier_runs(
-                run.record, agent.name, limit - tokens_in([system, asked])
+                run, agent.name, limit - tokens_in([system, asked])
             )
-        visit.window = Window(system, earlier_runs, asked, limit)
-    for entry in visit.transcript[visit.window.added :]:
-        visit.window.add(as_message(entry))
-    return visit.window
+        visit.transcript.window = Window(system, earlier_runs, asked, limit)
+    for entry in visit.transcript.entries[visit.transcript.window.added :]:
+        visit.transcript.window.add(as_message(entry))
+    return visit.transcript.window
 
 
 async def _remembered(frame: Frame) -> str:
@@ -70,9 +70,9 @@ def task(frame: Frame, visit: Visit) -> str:
         history, handles = frame.caller[1].history, frame.caller[1].handles
     parts = [as_text(_without(frame.items, frame.input))]
     results = [
-        f"- {earlier.node}: {earlier.shown or to_json(_without(frame.items, earlier.result))}"
+        f"- {earlier.node}: {ending.shown or to_json(_without(frame.items, ending.result))}"
         for earlier in history
-        if earlier.done and not earlier.is_join
+        if (ending := earlier.ending) and not earlier.is_join
     ]
     if results:
         parts.append("Results so far, oldest first:\n" + "\n".join(results))
@@ -96,7 +96,7 @@ def _without(items: list[Any] | None, value: Any) -> Any:
     )
 
 
-def as_message(entry: LogEntry) -> Message:
+def as_message(entry: TranscriptEntry) -> Message:
     if entry["kind"] == "model":
         message: Message = entry.get("echo") or entry["message"]
         return message

@@ -2,7 +2,7 @@
 
 from handrail.nodes.answers import THINKING_ENDS, THINKING_STARTS
 from handrail.nodes.context import Frame
-from handrail.nodes.journal import Visit
+from handrail.nodes.visit import Visit
 
 # Each event is kept, so past this many a long reply comes in larger pieces.
 SINGLE_TOKENS, PIECE_LENGTH = 2000, 400

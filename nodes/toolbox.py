@@ -4,18 +4,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from handrail.core.data import digest
 from handrail.core.text import listing
 from handrail.nodes.answers import MAX_WIRE_NAME, legal_name
+from handrail.nodes.calls import rules_in_force
 from handrail.nodes.context import Frame
-from handrail.nodes.journal import Visit
 from handrail.nodes.plan import Agent, Group
 from handrail.nodes.resolvers import VisitScope
-from handrail.tools.call import rules_in_force
-from handrail.tools.schemas import Schema
+from handrail.nodes.visit import Visit
+from handrail.tools.schemas import Schema, as_parameters
 from handrail.tools.tool import Tool
 
 Spec = dict[str, Any]
@@ -32,15 +32,11 @@ class Toolbox:
     answer_spec: Spec | None
     opener_name: str | None
 
-    @cached_property
-    def writes(self) -> set[str]:
-        return {name for name, tool in self.by_name.items() if tool.rules.writes}
-
     def offer(self, request: str, visit: Visit) -> list[Spec]:
         """Grouped tools are shown once the request mentions their group, or the model has opened it."""
         specs = list(self.specs.values())
         if self.opener_name:
-            opened = {entry.get("opened") for entry in visit.transcript}
+            opened = {entry.get("opened") for entry in visit.transcript.entries}
             closed = [
                 group for group in self.groups if group.name not in opened and not _fits(group, request)
             ]
@@ -67,7 +63,8 @@ async def toolbox_for(agent: Agent, frame: Frame, visit: Visit) -> Toolbox:
             if all(holds(*rules.permission) for rules, _ in rules_in_force(scope, plan, tool))
         )
         frame.toolboxes[agent.name] = _build(agent, tools, permitted, plan.groups)
-    return frame.toolboxes[agent.name]
+    toolbox: Toolbox = frame.toolboxes[agent.name]
+    return toolbox
 
 
 @lru_cache(maxsize=1024)
@@ -106,11 +103,9 @@ def _wire_name(name: str, taken: set[str]) -> str:
 
 
 def _spec(name: str, description: str, schema: Schema) -> Spec:
-    parameters = {"type": "object", "properties": {}} | schema
-    parameters.pop("$schema", None)
     return {
         "type": "function",
-        "function": {"name": name, "description": description, "parameters": parameters},
+        "function": {"name": name, "description": description, "parameters": as_parameters(schema)},
     }
 
 

@@ -5,22 +5,23 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from handrail.core.narrowing import visible_data
+from handrail.core.reasons import Reason
 from handrail.core.signals import Failure
-from handrail.nodes.journal import Visit
+from handrail.core.slots import is_within
+from handrail.nodes.calls import make_call, new_call
 from handrail.nodes.plan import Plan
 from handrail.nodes.resolvers import VisitScope
-from handrail.nodes.tool_node import make_call
 from handrail.nodes.update import Update
+from handrail.nodes.visit import Visit
 from handrail.storage import ledger
 from handrail.storage.database import Transaction
 from handrail.storage.ledger import Write
-from handrail.storage.lifecycle import OUTCOME_UNKNOWN
 from handrail.tools.call import Call
 from handrail.tools.tool import Tool
 
 
 async def undo(update: Update, visit: Visit) -> None:
-    frame, failure = update.frame, visit.failure
+    frame, failure = update.frame, visit.failures.standing
     if failure is None:
         _start_over(update)
         return
@@ -35,19 +36,10 @@ async def undo(update: Update, visit: Visit) -> None:
         by_state[
             "relied on" if write.state == "done" and _is_relied_on(write, writes) else write.state
         ].append(write)
-    labels = {
-        "undone": "Undone",
-        "done": "Not undone",
-        "relied on": "Left, since another branch relies on it",
-        "started": OUTCOME_UNKNOWN,
-    }
-    report = [
-        f"{label}: {', '.join(map(str, by_state[state]))}"
-        for state, label in labels.items()
-        if by_state[state]
-    ]
-    cause, trigger = failure["message"], failure["trigger"]
-    raise Failure(trigger, ". ".join([cause.rstrip("."), *(report or ["There was nothing to undo"])]) + ".")
+    names = {"undone": "undone", "done": "not_undone", "relied on": "relied_on", "started": "in_doubt"}
+    report = {name: list(map(str, by_state[state])) for state, name in names.items() if by_state[state]}
+    cause = Reason.stored(failure, failure["message"])
+    raise Failure(failure["trigger"], cause.leading_to("undo" if report else "nothing_to_undo", **report))
 
 
 def _start_over(update: Update) -> None:
@@ -74,10 +66,6 @@ def _compensation(write: Write, root: Plan) -> tuple[Plan, str] | None:
     return None
 
 
-def _is_within(slot: str, other: str) -> bool:
-    return slot == other or slot.startswith(f"{other}>")
-
-
 def _concerned(writes: list[Write], path: str) -> list[Write]:
     """The flow's own writes, and those that a flow which was undone earlier left for its sake."""
     borrowed = {write.repeats for write in writes if write.repeats and write.slot.startswith(path)}
@@ -87,7 +75,7 @@ def _concerned(writes: list[Write], path: str) -> list[Write]:
         if not write.undoes
         and (
             write.slot.startswith(path)
-            or (write.abandoned and any(_is_within(write.slot, s) for s in borrowed))
+            or (write.abandoned and any(is_within(write.slot, s) for s in borrowed))
         )
     ]
 
@@ -95,7 +83,7 @@ def _concerned(writes: list[Write], path: str) -> list[Write]:
 def _is_relied_on(write: Write, writes: list[Write]) -> bool:
     """Another branch made an equal call, and was given this write's result."""
     used = (other.repeats for other in writes if other.repeats and not other.abandoned)
-    return any(_is_within(write.slot, slot) or _is_within(slot, write.slot) for slot in used)
+    return any(is_within(write.slot, slot) or is_within(slot, write.slot) for slot in used)
 
 
 def _to_compensate(writes: list[Write], path: str, root: Plan) -> list[tuple[Write, Plan, str]]:
@@ -117,15 +105,15 @@ async def _compensate_if_free(
     around = (
         w
         for w in writes
-        if w.composite and write.slot.startswith(w.inner_path) and not _is_within(path, w.slot)
+        if w.composite and write.slot.startswith(w.inner_path) and not path.startswith(w.inner_path)
     )
     tool = await run.tool(plan, name)
-    call = _compensating_call(VisitScope(update.frame, visit), plan, tool, write)
+    call = _compensating_call(update, visit, plan, tool, write)
     async with AsyncExitStack() as held:
         for digest in dict.fromkeys(each.digest for each in [*around, write] if each.digest != call.digest):
             await held.enter_async_context(run.lock(digest))
         if await run.services.database.read(_is_free, write):
-            update.record(visit, "call", undoes=write.slot, **await make_call(call))
+            update.add(await make_call(visit, call))
 
 
 def _is_free(tx: Transaction, write: Write) -> bool:
@@ -133,7 +121,7 @@ def _is_free(tx: Transaction, write: Write) -> bool:
     return ledger.current(tx, write).state == "done" and not _is_relied_on(write, others)
 
 
-def _compensating_call(scope: VisitScope, plan: Plan, tool: Tool, write: Write) -> Call:
+def _compensating_call(update: Update, visit: Visit, plan: Plan, tool: Tool, write: Write) -> Call:
     """It takes its arguments by name, from the write's own arguments or else from its result."""
     data = write.result["data"] if write.result else None
     data, own = data if isinstance(data, dict) else {}, {k: v for k, v in write.args.items() if v is not None}
@@ -147,7 +135,8 @@ def _compensating_call(scope: VisitScope, plan: Plan, tool: Tool, write: Write) 
     ]
 
     def call_with(args: dict[str, Any]) -> Call:
-        return Call(scope, plan, tool, f"undo.{write.sequence}", args, write.slot, tuple(hidden))
+        scope, position = VisitScope(update.frame, visit), f"undo.{write.sequence}"
+        return new_call(update, scope, plan, tool, position, args, undoes=write.slot, hidden=tuple(hidden))
 
     call = call_with(args)
     # If both tools scale an amount, it must not be scaled twice.

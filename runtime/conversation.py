@@ -1,6 +1,7 @@
 """A thread's earlier runs, as one agent remembers them: what was asked, its own calls, and the answer."""
 
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 from cachetools import LRUCache
@@ -10,8 +11,8 @@ from handrail.core.data import digest
 from handrail.core.expressions import as_text
 from handrail.core.runs import Status
 from handrail.nodes.journal import Journal
+from handrail.nodes.log import TranscriptEntry
 from handrail.nodes.prompts import as_message
-from handrail.nodes.state import LogEntry
 from handrail.nodes.window import Block, Message
 from handrail.storage import runs
 from handrail.storage.database import Database
@@ -68,11 +69,36 @@ class Conversations:
         return blocks
 
 
+def in_messages(messages: Sequence[Any], room: int) -> list[Block]:
+    """The same from a graph's `messages`, up to the last of the user's, which is the run's own input."""
+    blocks, answers, is_own = list[Block](), list[str](), True
+    for message in reversed(messages):
+        if message.type == "ai" and message.text:
+            answers.insert(0, str(message.text))
+        elif message.type == "human":
+            if not is_own:
+                answer = (
+                    "\n\n".join(answers) or "[This was not answered. Some of it may have been carried out.]"
+                )
+                block = Block.of(
+                    [{"role": "user", "content": str(message.text)}, {"role": "assistant", "content": answer}]
+                )
+                block = TOO_LONG if block.tokens > room and not blocks else block
+                if (room := room - block.tokens) < 0:
+                    break
+                blocks.append(block)
+            answers, is_own = [], False
+    return blocks[::-1]
+
+
 def _traffic(run_key: str, state: dict[str, Any], agent: str) -> list[Message]:
-    journal, turns = Journal(), list[list[LogEntry]]()
+    journal, turns = Journal(), list[list[TranscriptEntry]]()
     journal.catch_up(state.get("log", []))
     for entry in (
-        entry for visit in journal.visits.values() if visit.node == agent for entry in visit.transcript
+        entry
+        for visit in journal.visits.values()
+        if visit.node == agent
+        for entry in visit.transcript.entries
     ):
         if entry["kind"] == "model":
             turns.append([])
@@ -84,5 +110,7 @@ def _traffic(run_key: str, state: dict[str, Any], agent: str) -> list[Message]:
             ids = {call["id"]: digest(run_key, number, call["id"])[:9] for call in calls}
             renamed = [call | {"id": ids[call["id"]]} for call in calls]
             messages.append(as_message(turn) | {"tool_calls": renamed})
-            messages += [as_message(answer | {"id": ids[answer["id"]]}) for answer in answers]
+            messages += [
+                told | {"tool_call_id": ids[told["tool_call_id"]]} for told in map(as_message, answers)
+            ]
     return messages

@@ -1,150 +1,125 @@
-"""`flow.graph`: the flow's graph with a first and a last node that open and close a run themselves."""
+"""`flow.graph`: the flow's own graph, with a run opened and closed around each invocation."""
 
-from typing import Annotated, Any, NotRequired, cast
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import aclosing, closing, suppress
+from typing import Any
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
-from langchain_core.runnables import RunnableConfig
-from langgraph.errors import GraphInterrupt
-from langgraph.graph import END, START, StateGraph, add_messages
-from langgraph.types import Command
-from pydantic import WithJsonSchema
-from typing_extensions import TypedDict
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langgraph.graph import START
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command, StateUpdate
 
-from handrail.compiler.build import add_flow
-from handrail.core.errors import InputError, NotFoundError
+from handrail.core.data import plain
+from handrail.core.errors import NotFoundError
 from handrail.core.expressions import as_text
-from handrail.core.runs import Status
-from handrail.core.signals import Failure
-from handrail.nodes.base import AsyncNode, BaseNode
-from handrail.nodes.context import ActiveRun, Frame
-from handrail.nodes.plan import Plan
-from handrail.nodes.state import State
-from handrail.nodes.subgraphs import first_state
-from handrail.nodes.update import UNDO_NODE
-from handrail.runtime.executor import release, status_after
-from handrail.runtime.inputs import Start, input_schema, new_run
+from handrail.core.identity import Identity
+from handrail.core.loops import run_sync
+from handrail.nodes.context import driven
+from handrail.nodes.state import first_state
+from handrail.runtime.callers import Caller
+from handrail.runtime.handlers import sparing_threads
+from handrail.runtime.invocation import Invocation, run_id_in
 from handrail.runtime.services import Services
-from handrail.storage import leases, lifecycle, runs
-from handrail.storage.database import Transaction
-from handrail.storage.leases import Lease
+from handrail.storage import runs
 
-START_NODE = "flow.start"
-FINISH_NODE = "flow.finish"
+Steps = Sequence[Sequence[StateUpdate]]
+_SETTINGS = ("checkpointer", "store", "cache", "config", "interrupt_before_nodes", "interrupt_after_nodes")
 
 
-class Input(TypedDict):
-    input: NotRequired[Any]
-    messages: NotRequired[Annotated[list[AnyMessage], add_messages]]
+class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
+    def __init__(self, *, services: Services, identity: Identity, **compiled: Any) -> None:
+        super().__init__(**compiled)
+        self.services, self.identity = services, identity
 
+    @classmethod
+    def of(cls, services: Services, identity: Identity, **settings: Any) -> "FlowGraph":
+        """Its runs are `identity`'s, unless their config has another."""
+        return cls(services=services, identity=identity, **vars(services.graph(services.deployed)) | settings)
 
-class DirectState(State, Input):
-    run_id: str
-    output: Any
-    results: dict[str, Any]
-
-
-def direct_graph(services: Services, studio_user: Start | None = None) -> StateGraph[Any, Any, Any, Any]:
-    """Its runs are anonymous, unless it is for Studio, where whoever starts the server says who they are."""
-    plan = services.deployed
-    graph: StateGraph[Any, Any, Any, Any] = StateGraph(DirectState, input_schema=_input_form(plan))
-    graph.add_node(START_NODE, _Start(services, studio_user))
-    graph.add_node(FINISH_NODE, _Finish(services, studio_user))
-    add_flow(graph, plan, START_NODE, FINISH_NODE, lambda station: _InRun(services, studio_user, station))
-    return graph.add_edge(START, START_NODE).add_edge(FINISH_NODE, END)
-
-
-def _input_form(plan: Plan) -> Any:
-    fields = {"input": NotRequired[Annotated[Any, WithJsonSchema(input_schema(plan))]]}
-    return cast(Any, TypedDict)("Input", Input.__annotations__ | fields)
-
-
-def _thread(config: RunnableConfig | None) -> str | None:
-    """Set apart from the threads of `Flow.invoke`, whose conversations an anonymous caller must not see."""
-    thread_id = (config or {}).get("configurable", {}).get("thread_id")
-    return None if thread_id is None else f"{runs.DIRECT_THREAD}{thread_id}"
-
-
-def _enter(tx: Transaction, run_id: str, thread: str | None, step: int) -> runs.RunRecord:
-    """State can be edited, so it is trusted only to pick among this thread's own runs."""
-    record = runs.find(tx, run_id, None)
-    if not record.direct or record.thread != thread:
-        raise NotFoundError(f"this thread has no run '{record.id}'")
-    return leases.enter_step(tx, record.key, step)
-
-
-class _Node(AsyncNode):
-    def __init__(self, services: Services, studio_user: Start | None) -> None:
-        self._services, self._studio_user = services, studio_user
-
-    async def _frame(self, state: DirectState, config: RunnableConfig | None) -> Frame:
-        services, step = self._services, (config or {}).get("metadata", {}).get("langgraph_step", 0)
-        record = await services.database.write(_enter, str(state.get("run_id")), _thread(config), step)
-        services.require_own_models(services.deployed, record)
-        run = ActiveRun(services, services.deployed, Lease(services.database, record))
-        run.takes_unnamed_answers = self._studio_user is not None
-        return Frame(run, services.deployed, record.input)
-
-
-class _Start(_Node):
-    async def ainvoke(self, input: DirectState, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        services, plan = self._services, self._services.deployed
-        given, last = input.get("input"), next(reversed(input.get("messages", [])), None)
-        said = [] if given is None else [HumanMessage(as_text(given))]
-        if given is None and not isinstance(last, HumanMessage):
-            raise InputError('invoke the graph with {"input": ...}, or with a user\'s message in "messages"')
-        record = new_run(
-            plan,
-            services.text,
-            str(last.text) if given is None and last else given,
-            (self._studio_user or Start()) | {"thread": _thread(config)},
-        )
-        services.check_environment(plan, record.identity.tenant)
-        record.given_models = services.given_models
-        await services.declare_keys()
-        await services.database.write(lifecycle.create_direct, record, services.text, input.get("run_id"))
-        first = first_state(plan)
-        return {
-            "log": [{"kind": "start"}, *first["log"]],
-            "active": dict.fromkeys(input["active"]) | first["active"],
-            "messages": said,
-            "run_id": record.id,
-            "input": None,  # or a later message on this thread would be taken for this input again
-            "output": None,
-            "results": {},
-        }
-
-
-class _InRun(_Node):
-    def __init__(self, services: Services, studio_user: Start | None, station: BaseNode) -> None:
-        super().__init__(services, studio_user)
-        self._station = station
-
-    async def ainvoke(self, input: DirectState, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        assert config
-        frame = await self._frame(input, config)
-        lease = frame.run.lease
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> AsyncIterator[Any]:
+        config, state, stop = ensure_config(config), dict[str, Any](), None
+        if self._may_resume(input, config):
+            with suppress(ValueError):  # there is no checkpointer
+                state = (await self.aget_state(config)).values
+        input = self._with_first_state(input)
+        graph, invocation = await self._prepare(state, config, options)
         try:
-            async with self._services.running(frame.run):
-                moved = await self._station.serve(frame, input, config)
-        except GraphInterrupt:
-            lease.become(Status.WAITING_HUMAN)
-            await lease.renew()
+            chunks: Any = CompiledStateGraph.astream(
+                graph, input, driven(sparing_threads(config), invocation), **options
+            )
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    yield chunk
+        except BaseException as error:
+            stop = error
             raise
-        except Failure as failure:
-            await release(frame, status_after(failure), failure.message)
+        finally:
+            await invocation.close(stop)
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
+        config, state, stop = ensure_config(config), dict[str, Any](), None
+        if self._may_resume(input, config):
+            with suppress(ValueError):
+                state = self.get_state(config).values
+        input = self._with_first_state(input)
+        graph, invocation = run_sync(self._prepare(state, config, options))
+        try:
+            chunks: Any = CompiledStateGraph.stream(graph, input, driven(config, invocation), **options)
+            with closing(chunks):
+                yield from chunks
+        except BaseException as error:
+            stop = error
             raise
-        await lease.renew()
-        # Staying put, and starting over after an undo, are no routes of the flow, so they are not edges.
-        name = self._station.name
-        goto = sorted(moved.onward if name == UNDO_NODE else moved.onward & {name})
-        return Command(update=moved.update, goto=goto) if goto else moved.update
+        finally:
+            run_sync(invocation.close(stop))
 
+    def bulk_update_state(self, config: RunnableConfig, supersteps: Steps) -> RunnableConfig:
+        return super().bulk_update_state(config, self._with_first_states(supersteps))
 
-class _Finish(_Node):
-    async def ainvoke(self, input: DirectState, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        if input["active"]:  # other branches are still at work
-            return None
-        frame = await self._frame(input, config)
-        frame.journal.catch_up(input["log"])
-        run = await release(frame, Status.COMPLETED)
-        return {"output": run.output, "results": run.results, "messages": [AIMessage(as_text(run.output))]}
+    async def abulk_update_state(self, config: RunnableConfig, supersteps: Steps) -> RunnableConfig:
+        return await super().abulk_update_state(config, self._with_first_states(supersteps))
+
+    def _with_first_states(self, supersteps: Steps) -> Steps:
+        """Studio sends an edited input this way."""
+        return [
+            [
+                each._replace(values=self._with_first_state(each.values)) if each.as_node == START else each
+                for each in (StateUpdate(*update) for update in step)
+            ]
+            for step in supersteps
+        ]
+
+    def _with_first_state(self, input: Any) -> Any:
+        """It names a run, which the first node then creates. If LangGraph resumes instead, it goes unused."""
+        if input is None or isinstance(input, Command):
+            return input
+        values = input if isinstance(input, Mapping) else getattr(input, "__dict__", {})
+        given, messages = values.get("input"), values.get("messages") or []
+        messages = list(messages) if isinstance(messages, list) else [messages]
+        said = [] if given is None else [HumanMessage(as_text(plain(given)))]
+        first = first_state(self.services.deployed, f"run_{runs.new_key()}")
+        return first | {"input": given, "messages": messages + said, "output": None, "results": {}}
+
+    def _may_resume(self, input: Any, config: RunnableConfig) -> bool:
+        """A parent graph gives its input again when it resumes."""
+        where = config["configurable"]
+        return "thread_id" in where and (
+            input is None or isinstance(input, Command) or "checkpoint_ns" in where
+        )
+
+    async def _prepare(
+        self, state: dict[str, Any], config: RunnableConfig, options: dict[str, Any]
+    ) -> tuple[CompiledStateGraph[Any, Any, Any, Any], Invocation]:
+        """A run that is under way goes on in the flow that it began with."""
+        services, caller, plan = self.services, Caller.of(config, self.identity), self.services.deployed
+        if state.get("active"):
+            with suppress(NotFoundError):  # its first node says so
+                plan = await services.plan_for(await services.database.read(caller.own_run, run_id_in(state)))
+        if not (caller.origin or options.get("durability")) and self.checkpointer:
+            options["durability"] = "sync"  # or a crash could lose the turn that asked for a write
+        settings = {name: getattr(self, name) for name in _SETTINGS}
+        graph = self if plan is services.deployed else services.graph(plan).copy(settings)
+        return graph, Invocation(services, plan, caller)

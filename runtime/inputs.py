@@ -6,12 +6,11 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from handrail.core.data import plain, to_json
-from handrail.core.errors import InputError
+from handrail.core.errors import ConfigError, InputError
 from handrail.core.identity import Identity, checked_id
 from handrail.core.text import listing
 from handrail.nodes.plan import Plan
 from handrail.storage.runs import FlowText, RunRecord, new_key
-from handrail.tools.schemas import Schema, inlined
 
 MAX_INPUT_CHARACTERS = 5_000_000
 
@@ -32,6 +31,10 @@ def start_as(identity: Identity) -> Start:
 
 
 def new_run(plan: Plan, text: FlowText, given: Any, start: Start) -> RunRecord:
+    if not plan.nodes:
+        raise ConfigError(
+            f"'{plan.name}' has no agent and no step to run; add one, or use it with handrail.gate"
+        )
     if unknown := start.keys() - Start.__annotations__.keys():
         raise TypeError(
             f"unknown option {listing(sorted(unknown))}; the options are {listing(Start.__annotations__)}, config"
@@ -49,11 +52,6 @@ def new_run(plan: Plan, text: FlowText, given: Any, start: Start) -> RunRecord:
         text.digest,
         checked_input(plan, given),
     )
-
-
-def input_schema(plan: Plan) -> Schema:
-    """Without `$ref`, so that it can stand inside another schema."""
-    return inlined(plan.input.schema) if plan.input else {"type": "string"}
 
 
 def checked_input(plan: Plan, given: Any) -> Any:

@@ -10,12 +10,13 @@ from typing import Any
 from handrail.core.errors import ConfigError, ConflictError, InputError, StorageError
 from handrail.core.identity import ANONYMOUS, checked_id, permission_set
 from handrail.core.loops import at_work
+from handrail.core.reasons import Reason, error_fields
 from handrail.core.runs import FINAL, Run, Status
 from handrail.nodes.context import ActiveRun
 from handrail.nodes.decisions import checked_value, refuse_if_too_late
 from handrail.nodes.guards import Decider
 from handrail.nodes.plan import Plan
-from handrail.runtime.executor import Observer, advance
+from handrail.runtime.executor import OWNER_POLL_SECONDS, Observer, advance
 from handrail.runtime.inputs import Start, new_run
 from handrail.runtime.probation import PROBATION
 from handrail.runtime.services import Services
@@ -26,7 +27,6 @@ from handrail.storage.requests import EXPIRED, VOID, RequestRecord
 from handrail.storage.runs import RunRecord
 
 log = logging.getLogger("handrail")
-OWNER_POLL_SECONDS = 0.05
 PROBATION_SECONDS = 1
 ROLLOUT_SECONDS = 15 * 60
 
@@ -105,7 +105,11 @@ async def _take_over(services: Services, key: str, observer: Observer) -> Run | 
             Lease(services.database, record),
         )
         await lease.write(
-            leases.release, record, status, record.outcome | {"error": str(error)}, lease.seconds / 3
+            leases.release,
+            record,
+            status,
+            record.outcome | error_fields(Reason.other(error)),
+            lease.seconds / 3,
         )
         return await _view(services, record)
     return await advance(services, plan, record, observer, is_new=False)
@@ -124,7 +128,7 @@ async def resume(
         return await _view(services, record)
     if record.direct:
         raise ConflictError(
-            f"run {record.id} is advanced by its own caller: an MCP client, Studio, or flow.graph.invoke(None, config)"
+            f"run {record.id} is advanced by its own caller: an MCP client, Studio, or its graph's invoke(None, config)"
         )
     plan = await _ready_plan(services, record)
     await services.let_go([record.key])

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 import weakref
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from concurrent.futures import Future
@@ -22,12 +21,12 @@ from handrail.models.settings import DEFAULT_MODEL, ModelPlan, address_of
 from handrail.nodes.context import ActiveRun
 from handrail.nodes.plan import Agent, Plan
 from handrail.nodes.window import Block
-from handrail.runtime.conversation import Conversations
-from handrail.storage import ledger, runs
+from handrail.runtime.conversation import Conversations, in_messages
+from handrail.storage import runs
 from handrail.storage.database import Database
 from handrail.storage.runs import RunRecord
 from handrail.storage.sqlite import SqliteDatabase
-from handrail.tools.cache import ReadCache
+from handrail.tools.context import Shared
 from handrail.tools.registry import Bindings
 from handrail.tools.tool import Tool
 
@@ -36,9 +35,6 @@ if TYPE_CHECKING:
 
     from handrail.models.model import Model
     from handrail.storage.postgres import PostgresDatabase
-
-LATE_WRITE_SECONDS = 3
-"""How long past its timeout `close` still waits for a write."""
 
 
 class Services:
@@ -55,18 +51,18 @@ class Services:
             if not isinstance(model, BaseChatModel):
                 raise InputError(f"models['{name}'] must be a BaseChatModel, not {type(model).__name__}")
         self.database, self.deployed, self.text = database, compiled.plan, compiled.text
-        self.cache, self.saver = ReadCache(), SqlSaver(database)
+        self.shared = Shared(database, self.deployed.declarer, self.deployed.once_rules)
+        self.saver = SqlSaver(database)
         self._conversations = Conversations(database, self.saver)
         self._tools, self._given, self._compiled = tools, dict(models), compiled
         self.given_models = sorted(
             {model.name for model in _models_of(self.deployed) if self._given_for(model) is not None}
         )
-        self.closings, self._has_declared_keys = 0, False
+        self.closings = 0
         self._at_work: dict[asyncio.Timeout, tuple[asyncio.AbstractEventLoop, Future[None], int]] = {}
-        self._late: dict[Future[Any] | asyncio.Task[Any], float] = {}
         self._plans = {compiled.text.digest: compiled.plan}
         self._models: dict[tuple[Any, ...], Model] = {}
-        self._graphs: dict[Plan, Any] = {}
+        self._graphs: dict[tuple[Plan, bool], Any] = {}
         self._ready: set[tuple[Plan, str]] = set()
         self.owners: dict[str, asyncio.Task[Any]] = {}
         """By run key, the tasks of this process that are advancing runs."""
@@ -86,10 +82,10 @@ class Services:
                     f"no agent uses a model named '{name}'; {suggest(name, lacking, 'they use')}"
                 )
 
-    def graph(self, plan: Plan) -> Any:
-        if plan not in self._graphs:
-            self._graphs[plan] = build(plan).compile(self.saver, name=plan.name)
-        return self._graphs[plan]
+    def graph(self, plan: Plan, is_inner: bool = False) -> Any:
+        if (plan, is_inner) not in self._graphs:
+            self._graphs[plan, is_inner] = build(plan, is_inner).compile(self.saver, name=plan.name)
+        return self._graphs[plan, is_inner]
 
     async def bind(self, plan: Plan, identity: Identity) -> Bindings:
         return await plan.registry.bind(identity)
@@ -100,8 +96,10 @@ class Services:
     def took_route(self, plan: Plan, source: str, index: int) -> None:
         """For tests, which report the routes that were never taken."""
 
-    async def earlier_runs(self, run: RunRecord, agent: str, room: int) -> list[Block]:
-        return await self._conversations.before(run, agent, room)
+    async def earlier_runs(self, run: ActiveRun, agent: str, room: int) -> list[Block]:
+        if run.record.direct:
+            return in_messages(run.messages, room)
+        return await self._conversations.before(run.record, agent, room)
 
     def model(self, plan: ModelPlan) -> "Model":
         # Agents that name the same undeclared model share its connections.
@@ -174,15 +172,8 @@ class Services:
             del self._at_work[stopper]
             ended.set_result(None)
 
-    def await_at_close(self, late_write: "Future[Any] | asyncio.Task[Any]") -> None:
-        self._late[late_write] = time.monotonic() + LATE_WRITE_SECONDS
-        late_write.add_done_callback(lambda _: self._late.pop(late_write))
-
-    async def declare_keys(self) -> None:
-        """So that the flow's `once_per` rules hold for other flows too, and one that is removed no longer does."""
-        if not self._has_declared_keys:
-            await self.database.write(ledger.declare_keys, self.deployed.declarer, self.deployed.once_rules)
-            self._has_declared_keys = True
+    def known_plan(self, run: RunRecord) -> Plan | None:
+        return self._plans.get(run.flow_digest)
 
     async def plan_for(self, run: RunRecord) -> Plan:
         """The flow as it was when the run started."""
@@ -231,8 +222,7 @@ class Services:
                 loop.call_soon_threadsafe(stop, stopper)
                 stopping += [ended] if loop is not blocked and loop.is_running() else []
         await asyncio.gather(*map(asyncio.wrap_future, stopping))
-        while any(not write.done() and time.monotonic() < end for write, end in self._late.copy().items()):
-            await asyncio.sleep(0.02)  # they may be on other loops
+        await self.shared.wait_for_late_writes()
         await _disconnect(self._plans, self._models)
         self.database.close()
 

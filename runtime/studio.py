@@ -9,8 +9,7 @@ from langgraph.graph.state import CompiledStateGraph
 from handrail.compiler.passes import FlowPath
 from handrail.core.identity import Identity
 from handrail.runtime.flow import Flow, compile
-from handrail.runtime.graph import direct_graph
-from handrail.runtime.inputs import start_as
+from handrail.runtime.graph import FlowGraph
 
 
 def studio_graph(
@@ -25,5 +24,4 @@ def studio_graph(
     """Everyone who can reach the server acts as this user. Runs, requests and the ledger go to `db`."""
     flow = flow if isinstance(flow, Flow) else compile(flow, db=db)
     flow.services.preload()
-    developer = start_as(Identity.of(tenant, user, permissions, claims))
-    return direct_graph(flow.services, developer).compile(name=flow.name)
+    return FlowGraph.of(flow.services, Identity.of(tenant, user, permissions, claims), checkpointer=None)

@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -10,16 +9,14 @@ from handrail.compiler.bind_tools import input_shape
 from handrail.core.data import digest
 from handrail.core.errors import LeaseLostError, NotFoundError
 from handrail.core.identity import Identity
+from handrail.core.reasons import Reason
 from handrail.core.risk import Risk
 from handrail.core.runs import Request, Status
 from handrail.core.signals import Failure, Pause
-from handrail.nodes.context import ActiveRun, Frame
-from handrail.nodes.guards import MCP_NODE, reviews_before
-from handrail.nodes.journal import Journal, arrival
+from handrail.core.slots import outside_visit
+from handrail.nodes.context import ActiveRun
 from handrail.nodes.plan import Plan
-from handrail.nodes.resolvers import VisitScope
-from handrail.nodes.state import LogEntry
-from handrail.nodes.tool_node import make_call
+from handrail.runtime import outside
 from handrail.runtime.catalogue import catalogue
 from handrail.runtime.executor import release
 from handrail.runtime.services import Services
@@ -27,76 +24,61 @@ from handrail.storage import leases, lifecycle, requests, runs
 from handrail.storage.leases import Lease
 from handrail.storage.runs import RunRecord
 from handrail.tools.builtin import ASK_HUMAN
-from handrail.tools.call import Call
+from handrail.tools.call import Outcome
+from handrail.tools.context import Place
 from handrail.tools.tool import Rules, Tool, failed
 
-UNFINISHED = "the session ended without going on with a call that had needed a person"
+MCP_NODE = "mcp"
+"""What an MCP client's calls are recorded under."""
+UNFINISHED = Reason.other("the session ended without going on with a call that had needed a person")
 
 
 class ToolSession:
     def __init__(self, services: Services, identity: Identity) -> None:
         self._services, self._identity, self._plan = services, identity, services.deployed
         self._record: RunRecord | None = None
-        self._journal, self._turn, self._positions = Journal(), asyncio.Lock(), count()
-        self._journal.record(arrival(MCP_NODE, []))
-        (self._visit,) = self._journal.visits.values()
+        self._turn, self._positions = asyncio.Lock(), count()
         self._paused: dict[str, int] = {}
         """By a call's digest, its position: the same call again takes up where it stopped."""
 
     async def tools(self) -> list[Tool]:
         """The tools that this user may call, and the flow itself."""
-        offered = []
-        for tool in (await catalogue(self._plan, self._identity)).tools:
-            # A caller skips the flow's routes, so the reviews on the way to a tool become its approval.
-            if reviews := reviews_before(self._plan, tool.name):
-                approvers = {*tool.rules.approver, *(name for review in reviews for name in review.approvers)}
-                timeouts = [
-                    tool.rules.approval_timeout,
-                    *(each.review.timeout for each in reviews if each.review),
-                ]
-                rules = replace(
-                    tool.rules, approval=True, approver=tuple(sorted(approvers)),
-                    approval_timeout=min(filter(None, timeouts), default=None),
-                )  # fmt: skip
-                tool = replace(tool, rules=rules)
-            if tool.source != ASK_HUMAN.source:
-                offered.append(tool)
-        return [*offered, _as_tool(self._plan, {tool.name for tool in offered})]
+        tools = (await catalogue(self._plan, self._identity)).tools
+        offered = [
+            outside.with_reviews(self._plan, tool) for tool in tools if tool.source != ASK_HUMAN.source
+        ]
+        whole = [_as_tool(self._plan, {tool.name for tool in offered})] if self._plan.nodes else []
+        return [*offered, *whole]
 
-    async def call(self, tool: Tool, args: dict[str, Any]) -> LogEntry | list[Request]:
-        """The call's entry, or the requests that it waits for."""
+    async def call(self, tool: Tool, args: dict[str, Any]) -> Outcome | list[Request]:
+        """The call's outcome, or the requests that it waits for."""
         async with self._turn:
-            frame, same = await self._frame(), digest(tool.name, args)
+            run, same = await self._run(), digest(tool.name, args)
             position = self._paused.pop(same) if same in self._paused else next(self._positions)
-            database, key = self._services.database, frame.run.record.key
-            await database.write(requests.expire, key)
-            pending = await database.read(requests.pending, key)
-            frame.run.unanswered = frozenset(str(each.tool) for each in pending if each.kind == "approval")
+            database, key = self._services.database, run.record.key
+            run.unanswered = await database.write(outside.unanswered, key)
             try:
-                async with self._services.running(frame.run):
-                    entry = await make_call(
-                        Call(VisitScope(frame, self._visit), self._plan, tool, str(position), args)
-                    )
-                self._journal.record({"kind": "call", "visit": self._visit.id, **entry})
-                return entry
+                async with self._services.running(run):
+                    place = Place(MCP_NODE, outside_visit(MCP_NODE), str(position))
+                    return await outside.call_tool(run, place, tool, args)
             except Failure as failure:
-                return {"result": failed(failure.message)}
+                return Outcome(failed(str(failure)), None, "failed")
             except Pause as pause:
                 self._paused[same] = position
                 awaited = await database.read(requests.by_id, key, pause.request_ids)
                 return [each.request.narrowed() for each in awaited]
             finally:
-                frame.become(Status.WAITING_HUMAN if self._paused else Status.OBSERVING)
-                await frame.run.lease.renew()
+                run.lease.become(Status.WAITING_HUMAN if self._paused else Status.OBSERVING)
+                await run.lease.renew()
 
     async def close(self) -> None:
         async with self._turn:
             if self._record:
                 with suppress(LeaseLostError, NotFoundError):  # it was cancelled, or erased
-                    ending = (Status.FAILED_FINAL, UNFINISHED) if self._paused else (Status.COMPLETED,)
-                    await release(await self._frame(), *ending)
+                    status = Status.FAILED_FINAL if self._paused else Status.COMPLETED
+                    await release(await self._run(), status, {}, UNFINISHED if self._paused else None)
 
-    async def _frame(self) -> Frame:
+    async def _run(self) -> ActiveRun:
         services, plan = self._services, self._plan
         if self._record is None:
             key = runs.new_key()
@@ -110,12 +92,13 @@ class ToolSession:
                 "(an MCP session)",
                 True,
             )
-            await services.declare_keys()
+            await services.shared.declare_keys()
             await services.database.write(lifecycle.create, record, services.text)
             self._record = record
-        self._record = await services.database.write(leases.enter_step, self._record.key, 0)
-        run = ActiveRun(services, plan, Lease(services.database, self._record))
-        return Frame(run, plan, None, journal=self._journal)
+        self._record = await services.database.write(leases.reopen, self._record.key)
+        return ActiveRun(
+            services.shared, Lease(services.database, self._record), services=services, plan=plan
+        )
 
 
 def _as_tool(plan: Plan, taken: set[str]) -> Tool:

@@ -149,5 +149,5 @@ class Access:
     def _guards(self, item: Item) -> Guards:
         if item.record.id not in self._known_guards:
             deployed = self.flows[item.run.flow_name].deployed
-            self._known_guards[item.record.id] = guards_of(item.record, item.run.direct, [deployed])
+            self._known_guards[item.record.id] = guards_of(item.record, [deployed])
         return self._known_guards[item.record.id]

@@ -14,7 +14,7 @@ from handrail.core.identity import DEFAULT_TENANT, MAX_ID_LENGTH
 from handrail.core.loops import stop
 from handrail.core.runs import AT_REST, Run
 from handrail.runtime import operations
-from handrail.runtime.flow import Flow
+from handrail.runtime.base import Runtime
 from handrail.runtime.inputs import new_run, start_as
 from handrail.server.access import Access
 from handrail.server.jobs import Decision, Jobs, Operation, Repeat
@@ -34,7 +34,7 @@ _OWN_PATHS = ("api", "static", "metrics", "docs", "openapi.json")
 
 
 class AppState:
-    def __init__(self, flows: Sequence[Flow], max_runs: int, max_runs_per_tenant: int | None) -> None:
+    def __init__(self, flows: Sequence[Runtime], max_runs: int, max_runs_per_tenant: int | None) -> None:
         _check(flows)
         self.flows = {flow.name: flow.services for flow in flows}
         for services in self.flows.values():
@@ -116,7 +116,7 @@ class AppState:
                     self.jobs.launch(run.tenant, partial(operations.work_on, services, run.key))
 
 
-def _check(flows: Sequence[Flow]) -> None:
+def _check(flows: Sequence[Runtime]) -> None:
     names = [flow.name for flow in flows]
     if len({flow.services.database.name for flow in flows}) != 1:
         raise ConfigError("a server takes one or more flows, all on one database")

@@ -14,7 +14,6 @@ from handrail.core.identity import checked_id
 from handrail.core.risk import Risk
 from handrail.nodes.plan import FlowStep, Plan
 from handrail.runtime.catalogue import catalogue
-from handrail.runtime.inputs import input_schema
 from handrail.runtime.services import Services
 from handrail.server import schemas
 from handrail.server.responses import Json
@@ -38,7 +37,7 @@ async def list_flows(access: Caller) -> Json:
         {
             "name": name,
             "description": services.deployed.description,
-            "input_schema": services.deployed.input and input_schema(services.deployed),
+            "input_schema": services.deployed.input and services.deployed.input_schema,
             "has_module": _module(services).is_file(),
             "graph": graph(services.deployed),
         }

@@ -23,7 +23,6 @@ from handrail.core.data import digest
 from handrail.core.errors import HandrailError, InputError, NotFoundError
 from handrail.core.events import Event
 from handrail.core.runs import Run, no_run
-from handrail.runtime.inputs import input_schema
 from handrail.server import schemas
 from handrail.server.app_state import AppState
 from handrail.server.jobs import Decision, Job, Operation, Repeat
@@ -89,7 +88,7 @@ class _Order(NamedTuple):
 class _Served(Runnable[_Call, dict[str, Any]]):
     def __init__(self, state: AppState, flow: str) -> None:
         self.name, self._state, self._flow = flow, state, flow
-        schema = input_schema(state.flows[flow].deployed)
+        schema = state.flows[flow].deployed.input_schema
         # LangServe keeps models by name, and rebuilds one without its validators if the name is taken.
         self._call = create_model(
             f"Call_{digest(flow, schema)[:8]}",

@@ -31,14 +31,14 @@ from handrail.core.risk import Risk
 from handrail.core.runs import Request
 from handrail.core.shares import Shares
 from handrail.core.text import listing
-from handrail.nodes.guards import MCP_NODE
-from handrail.nodes.state import LogEntry
 from handrail.nodes.toolbox import wire_names_of
 from handrail.runtime.flow import Flow
-from handrail.runtime.tool_session import ToolSession
+from handrail.runtime.tool_session import MCP_NODE, ToolSession
 from handrail.server.limits import MAX_RUNS
 from handrail.server.middleware import AuthMiddleware, Identify, caller
 from handrail.server.responses import explain, response_for
+from handrail.tools.call import Outcome
+from handrail.tools.schemas import as_parameters
 from handrail.tools.tool import Tool, failed
 
 
@@ -96,7 +96,7 @@ def _server(flow: Flow, local_user: Identity | None) -> Server[Any, Any]:
             # Shielded, so that a write is recorded even if the client stops waiting for it.
             outcome = await asyncio.shield(session.call(tool, _arguments(request)))
         except HandrailError as error:
-            outcome = {"result": failed(explain(error)[1])}
+            outcome = Outcome(failed(explain(error)[1]), None, "failed")
         return types.ServerResult(_waiting(outcome) if isinstance(outcome, list) else _finished(outcome))
 
     # Not the SDK's decorators, which keep one list of tools for all users.
@@ -118,16 +118,15 @@ def _described(tool: Tool, name: str) -> types.Tool:
         destructiveHint=rules.risk is Risk.WRITE_IRREVERSIBLE,
         idempotentHint=not rules.writes or not rules.repeatable,
     )
-    schema = {"type": "object", "properties": {}} | tool.arguments.schema
+    schema = as_parameters(tool.arguments.schema)
     return types.Tool(
         name=name, title=tool.name, description=tool.description, inputSchema=schema, annotations=hints
     )
 
 
-def _finished(entry: LogEntry) -> types.CallToolResult:
+def _finished(outcome: Outcome) -> types.CallToolResult:
     """The client is a model's, so it gets only what `fields`, `summarize` and `max_chars` let a model see."""
-    text = entry.get("shown") or to_json(entry["result"])
-    return _result(text, is_error=not entry["result"]["success"])
+    return _result(outcome.text, is_error=not outcome.result["success"])
 
 
 def _waiting(pending: list[Request]) -> types.CallToolResult:

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 from handrail.core.errors import ConfigError, InputError, needs_extra
-from handrail.runtime.flow import Flow
+from handrail.runtime.base import Runtime
 from handrail.server.limits import MAX_BODY_BYTES, MAX_RUNS
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def mount(
     app: "Starlette",
-    flows: Flow | Sequence[Flow],
+    flows: Runtime | Sequence[Runtime],
     *,
     path: str = "/handrail",
     identify: "Identify | None" = None,
@@ -34,9 +34,9 @@ def mount(
         from handrail.server.app import create_app
         from handrail.server.app_state import AppState
         from handrail.server.tokens import Tokens
-    flows = [flows] if isinstance(flows, Flow) else list(flows)
-    if not all(isinstance(flow, Flow) for flow in flows):
-        raise InputError("mount takes flows that handrail.compile() has made")
+    flows = [flows] if isinstance(flows, Runtime) else list(flows)
+    if not all(isinstance(flow, Runtime) for flow in flows):
+        raise InputError("mount takes what handrail.compile() or handrail.gate() has made")
     served = AppState(flows, max_runs, max_runs_per_tenant)
     who = identify or Tokens.from_environment(operator_of(flow.services.deployed for flow in flows))
     if not who:

@@ -120,13 +120,13 @@ async def trace_run(run_id: str, access: Caller) -> Json:
 def _path(journal: Journal, status: Status) -> dict[str, Any]:
     nodes, edges = {}, []
     for visit in journal.visits.values():
-        has_failed = visit.failure or (not visit.done and status in FINAL)
-        nodes[visit.node] = "failed" if has_failed else "done" if visit.done else "active"
+        has_failed = visit.failures.standing or (not visit.ending and status in FINAL)
+        nodes[visit.node] = "failed" if has_failed else "done" if visit.ending else "active"
         edges += [(parent.node, visit.node) for parent in visit.parents] or [(START, visit.node)]
-        if visit.failure and visit.failure["action"] != FAIL:
-            edges.append((visit.node, visit.failure["action"]))
-            nodes.setdefault(visit.failure["action"], "done" if status in FINAL else "active")
-        elif visit.is_leaf and visit.done and status == Status.COMPLETED:
+        if visit.failures.standing and visit.failures.standing["action"] != FAIL:
+            edges.append((visit.node, visit.failures.standing["action"]))
+            nodes.setdefault(visit.failures.standing["action"], "done" if status in FINAL else "active")
+        elif visit.is_leaf and visit.ending and status == Status.COMPLETED:
             edges.append((visit.node, END))
     return {"nodes": nodes, "edges": list(dict.fromkeys(edges))}
 

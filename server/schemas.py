@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from handrail.core.identity import MAX_ID_LENGTH
+from handrail.core.reasons import Code
 from handrail.core.risk import Risk
 from handrail.core.runs import RequestKind, Status, Usage
 
@@ -48,6 +49,8 @@ class Request(BaseModel):
     kind: RequestKind
     node: str
     reason: str
+    code: Code
+    values: dict[str, Any]
     tool: str | None
     args: dict[str, Any] | None
     approvers: list[str]
@@ -62,6 +65,8 @@ class Run(BaseModel):
     results: dict[str, Any]
     pending: list[Request]
     error: str | None
+    error_code: Code | None
+    error_values: dict[str, Any]
     usage: Usage
 
 

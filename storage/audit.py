@@ -7,10 +7,12 @@ from hashlib import blake2b
 from typing import Any, Literal, NamedTuple
 
 from handrail.core.data import decoding, pack, unpack
+from handrail.storage.buffering import Insert, add_row
 from handrail.storage.database import Transaction
 
 Kind = Literal["status", "model", "tool", "refusal", "route", "fallback", "request", "decision"]
 SYSTEM = "handrail"
+_INSERT = Insert("audit", "DO NOTHING")
 _ordinals = itertools.count()
 
 
@@ -62,11 +64,8 @@ def _digest(run_key: str, payload: Any) -> str:
 
 
 def append(tx: Transaction, run_key: str, events: Sequence[AuditEvent]) -> None:
-    for start in range(0, len(events), 50):
-        some = events[start : start + 50]
-        rows = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"] * len(some))
-        values = [value for each in some for value in (run_key, *each)]
-        tx.execute(f"INSERT INTO audit VALUES {rows} ON CONFLICT DO NOTHING", values)
+    for each in events:
+        add_row(tx, _INSERT, (run_key, each.at, each.ordinal), (run_key, *each))
 
 
 def record(

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 
 from handrail.core.errors import StorageError
 from handrail.core.loops import is_alone
+from handrail.storage.buffering import Buffering
 from handrail.storage.database import Transaction
 
 T = TypeVar("T")
@@ -28,6 +30,14 @@ class Queued:
         if self.error:
             raise self.error
         return self.result
+
+
+_attempts = threading.local()
+
+
+def current_attempt() -> object:
+    """Tells this thread's transaction from any other, and from an earlier try at it."""
+    return _attempts.current
 
 
 class _RolledBack(Exception):
@@ -145,7 +155,9 @@ class BatchingDatabase(ABC):
 
     def _attempt(self, jobs: list[Queued]) -> list[Queued]:
         """Commit all the jobs, or roll back and return those to try again without the one that raised."""
-        with suppress(_RolledBack), self._transaction(any(job.writes for job in jobs)) as tx:
+        _attempts.current = object()
+        with suppress(_RolledBack), self._transaction(any(job.writes for job in jobs)) as inner:
+            tx = Buffering(inner)
             for job in jobs:
                 try:
                     job.result = job.work(tx, *job.args)
@@ -154,4 +166,5 @@ class BatchingDatabase(ABC):
                 except Exception as error:
                     job.error = error
                     raise _RolledBack from None
+            tx.flush()
         return [job for job in jobs if not job.error] if any(job.error for job in jobs) else []

@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from handrail.storage.buffering import Insert, add_row
 from handrail.storage.database import Transaction
+
+_INSERT = Insert(
+    "checkpoints",
+    """(thread_id, namespace, id)
+    DO UPDATE SET is_change = excluded.is_change, encoding = excluded.encoding, body = excluded.body""",
+)
 
 
 class Row(NamedTuple):
@@ -23,11 +30,7 @@ class Stored(NamedTuple):
 
 
 def insert(tx: Transaction, row: Row, drop_parent_writes: bool) -> None:
-    tx.execute(
-        """INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (thread_id, namespace, id)
-        DO UPDATE SET is_change = excluded.is_change, encoding = excluded.encoding, body = excluded.body""",
-        row,
-    )
+    add_row(tx, _INSERT, row[:3], row)
     if drop_parent_writes:
         tx.execute(
             "DELETE FROM checkpoint_writes WHERE thread_id = ? AND namespace = ? AND checkpoint_id = ?",

@@ -39,7 +39,7 @@ class Database(Protocol):
 
 def stop_writers(tx: Transaction, table: str) -> None:
     """Until this transaction ends. SQLite has one writer anyway."""
-    if not isinstance(tx, sqlite3.Connection):
+    if not isinstance(getattr(tx, "inner", tx), sqlite3.Connection):
         tx.execute(f"LOCK TABLE {table} IN SHARE ROW EXCLUSIVE MODE")
 
 

@@ -1,6 +1,7 @@
 """How plain state is stored in a checkpoint: as deflated JSON."""
 
 import zlib
+from functools import cache
 from typing import Any
 
 from handrail.core.data import pack, unpack
@@ -25,3 +26,15 @@ def as_plain(value: Any) -> tuple[str, bytes]:
 
 def from_plain(body: bytes) -> Any:
     return unpack(zlib.decompressobj(_WINDOW_BITS, zdict=_PHRASES).decompress(body))
+
+
+def decode(encoding: str, body: bytes) -> Any:
+    return from_plain(body) if encoding == PLAIN else serializer().loads_typed((encoding, body))
+
+
+@cache
+def serializer() -> Any:
+    """For state that is not plain. Reading a checkpoint must not import whatever it names."""
+    from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer  # slow to import
+
+    return JsonPlusSerializer(allowed_msgpack_modules=None)

@@ -5,13 +5,14 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, get_args
 
 from handrail.core.data import pack, to_json, unpack
+from handrail.core.reasons import Code
 from handrail.core.runs import AT_REST, FINAL
 from handrail.storage import checkpoints, events, runs
 from handrail.storage.database import Transaction
-from handrail.storage.encoding import PLAIN, as_plain, from_plain
+from handrail.storage.encoding import PLAIN, as_plain, decode, serializer
 from handrail.storage.runs import RunRecord
 
 ERASED = "(erased)"
@@ -21,7 +22,7 @@ SHORTEST_NAME, SHORTEST_COMMENT = 3, 8
 _LINKS = frozenset({
     "kind", "visit", "after", "route", "id", "call", "tool", "node", "to", "at", "action", "trigger", "limit",
     "verdict", "outcome", "signature", "undoes", "origin", "version", "flow", "approvers", "decisions", "fields",
-    "hidden", "omitted", "opened", "fallback",
+    "hidden", "omitted", "opened", "fallback", "code", "error_code", "note_code",
 })  # fmt: skip
 _CHANNELS = ("log", "output", "results", "messages", "__resume__", "__interrupt__", "__error__")
 
@@ -30,7 +31,7 @@ class _Eraser:
     """Without `is_thorough` it changes only what Handrail wrote, since a live run still acts on its data."""
 
     def __init__(self, name: str, comments: list[Any], is_thorough: bool) -> None:
-        self._name = name
+        self._name, self._comments = name, comments
         phrases = {
             f"(aborted by {name})": f"(aborted by {ERASED})",
             f"{name} aborted the run": f"{ERASED} aborted the run",
@@ -52,6 +53,8 @@ class _Eraser:
         if isinstance(value, list | tuple):
             return [self.data(item) for item in value]
         if isinstance(value, dict):
+            if value.keys() == {"code", "values"} and value["code"] in get_args(Code):  # a reason's cause
+                return self.record(value)
             if value.get("by") == self._name and "decision" in value:
                 value = value | {"by": ERASED} | dict.fromkeys(value.keys() & {"comment", "value"})
             return self._fields(value, {"decision"} if "by" in value else (), self.data)
@@ -66,9 +69,20 @@ class _Eraser:
         if not isinstance(value, dict):
             return self.data(value)
         turns = {name for name in ("message", "echo") if isinstance(value.get(name), dict)}
-        return self._fields(value, _LINKS | turns, self.data) | {
-            name: self._turn(value[name]) for name in turns
-        }
+        reasons = {name for name in ("values", "error_values") if isinstance(value.get(name), dict)}
+        return (
+            self._fields(value, _LINKS | turns | reasons, self.data)
+            | {name: self._turn(value[name]) for name in turns}
+            | {name: self._values(value[name]) for name in reasons}
+        )
+
+    def _values(self, values: dict[str, Any]) -> dict[str, Any]:
+        """A reason's. Here a name or a comment stands alone, with no phrase around it to go by."""
+        if values.get("by") == self._name:
+            values = values | {"by": ERASED}
+        if "comment" in values and values["comment"] in self._comments:
+            values = values | {"comment": None}
+        return self._fields(values, ("node", "tool", "decision"), self.data)
 
     def _turn(self, part: Any) -> Any:
         if isinstance(part, dict):
@@ -187,6 +201,10 @@ def _rewrite(tx: Transaction, run: RunRecord, eraser: _Eraser, is_trial: bool = 
     rewrite(
         "events", "run_key last_id", "body", "run_key = ?", [run.key], lambda body: _in_events(eraser, body)
     )
+    rewrite(
+        "calls", "run_key tool visit slot", "body", "run_key = ?", [run.key],
+        lambda body: _in_state(eraser.record, PLAIN, body),
+    )  # fmt: skip
     threads = [checkpoints.of_run(run.key)]
     if run.direct and run.thread:
         threads.append(("thread_id = ?", [run.thread.removeprefix(runs.DIRECT_THREAD)]))
@@ -200,18 +218,16 @@ def _rewrite(tx: Transaction, run: RunRecord, eraser: _Eraser, is_trial: bool = 
             where, given,
             lambda channel, encoding, body: _in_state(lambda value: eraser.channel(channel, value), encoding, body),
         )  # fmt: skip
+    if changes:  # its seals no longer fit
+        changes.append(("UPDATE runs SET seal_key = NULL WHERE key = ?", [run.key]))
     for update in () if is_trial else changes:
         tx.execute(*update)
     return bool(changes)
 
 
 def _in_state(change: Callable[[Any], Any], encoding: str, body: bytes) -> bytes | None:
-    if encoding == PLAIN:
-        return None if (new := change(old := from_plain(body))) == old else as_plain(new)[1]
-    from handrail.checkpointers.saver import SERIALIZER  # slow to import, and only `flow.graph` needs it
-
-    new = change(old := SERIALIZER.loads_typed((encoding, body)))
-    return None if new == old else SERIALIZER.dumps_typed(new)[1]
+    new = change(old := decode(encoding, body))
+    return None if new == old else (as_plain if encoding == PLAIN else serializer().dumps_typed)(new)[1]
 
 
 def _in_events(eraser: _Eraser, body: bytes) -> bytes | None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from handrail.core.narrowing import HIDDEN, masked, pick, visible_data
+from handrail.core.slots import call_of
 from handrail.storage import audit, ledger, requests
 from handrail.storage.database import Transaction
 from handrail.storage.ledger import Write
@@ -23,9 +24,7 @@ def described_request(tx: Transaction, record: RequestRecord, is_narrowed: bool)
     request, value = record.request, record.value
     if is_narrowed:
         request = request.narrowed()
-        if record.decision == "done" and (
-            write := ledger.at(tx, record.run_key, record.slot.rpartition("!")[0])
-        ):
+        if record.decision == "done" and (write := ledger.at(tx, record.run_key, call_of(record.slot))):
             value = pick(value, write.fields)
         elif record.decision == "edit" and request.args:
             value = masked(value, [name for name, shown in request.args.items() if shown == HIDDEN])

@@ -1,22 +1,26 @@
 """One owner advances a run. Each of its writes first proves, in the same transaction, that it still does."""
 
+import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar, cast
 
 from handrail.core.data import unpack
 from handrail.core.errors import HandrailError, LeaseLostError
 from handrail.core.events import Event
+from handrail.core.reasons import Reason, error_fields
 from handrail.core.runs import FINAL, Request, Status, Usage, check_transition
-from handrail.storage import audit, lifecycle, requests, runs
+from handrail.storage import audit, ledger, lifecycle, requests, runs
 from handrail.storage import events as event_rows
 from handrail.storage.audit import AuditEvent
 from handrail.storage.database import Database, Transaction
+from handrail.storage.deferred import Deferred, Owed, carry_out
 from handrail.storage.runs import RunRecord, lease_seconds
 
 T = TypeVar("T")
-Work = Callable[[Transaction], object]
+DEFERRED_SECONDS = 0.25
 EVENTS_PER_EPOCH = 1_000_000_000
 MAX_TAKEOVERS = 3
 _PARKED = (
@@ -35,10 +39,17 @@ class _Unsaved:
 class Lease:
     """The run's status, usage and events change in memory, and ride along with the owner's next write."""
 
-    def __init__(self, database: Database, run: RunRecord) -> None:
+    def __init__(self, database: Database, run: RunRecord, deferred: Deferred | None = None) -> None:
         self.database, self.run, self.seconds = database, run, lease_seconds()
         self._since, self._unsaved = time.monotonic(), _Unsaved()
-        self._owed: list[Work] = []
+        self.deferred = Deferred() if deferred is None else deferred
+        self.is_lost = False
+        """The run has turned out to be cancelled or taken over."""
+        self.step = 0
+        """Of a graph that can be sent back to an earlier one."""
+        self._facts = self._saved_facts = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._saving: asyncio.Task[None] | None = None
         self.last_event_id = run.epoch * EVENTS_PER_EPOCH
         """Each owner counts in a range of its own, so an id that a crash lost is never given out again."""
         self.on_audit: Callable[[AuditEvent], None] | None = None
@@ -57,6 +68,7 @@ class Lease:
 
     def add(self, event: AuditEvent) -> None:
         self._unsaved.events.append(event)
+        self._facts += event.kind not in ("status", "route")
         if self.on_audit:
             self.on_audit(event)
 
@@ -67,6 +79,7 @@ class Lease:
 
     def keep(self, event: Event) -> None:
         self._unsaved.lines.append(event_rows.line(event))
+        self._facts += 1
 
     def become(self, status: Status, step: int | None = None) -> None:
         if status != self.run.status:
@@ -74,21 +87,59 @@ class Lease:
             self.run.status = status
             self.audit("status", audit.SYSTEM, status.value, step=step)
 
-    def with_next_write(self, work: Callable[..., object], *args: Any) -> None:
-        """Every write carries it until one is committed, so none gets ahead of it. It may be done twice."""
-        self._owed.append(lambda tx: work(tx, *args))
+    @contextmanager
+    def saving_soon(self) -> Iterator[None]:
+        """Meanwhile, what is deferred waits only briefly for a write to go with."""
+
+        async def save() -> None:
+            with suppress(HandrailError):  # the owner's next write meets the same error
+                await self.save()
+
+        def time_is_up() -> None:
+            self._timer, self._saving = None, asyncio.create_task(save())
+
+        def start_timer() -> None:
+            self._timer = self._timer or asyncio.get_running_loop().call_later(DEFERRED_SECONDS, time_is_up)
+
+        self.deferred.on_added = start_timer
+        try:
+            yield
+        finally:
+            self.deferred.on_added = None
+            self._stop_timer()
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    async def save(self) -> None:
+        if self.deferred or self._facts > self._saved_facts:
+            await self.renew()
+
+    async def save_facts(self) -> None:
+        """Before a call: what has been paid for or shown is never lost, and a cancellation is noticed."""
+        if self._facts > self._saved_facts or self.is_lost:
+            await self.renew()
+
+    async def read(self, work: Callable[..., T], *args: Any) -> T:
+        """For what may itself have been deferred."""
+        return await (self.write if self.deferred else self.database.read)(work, *args)
 
     async def write(self, work: Callable[..., T], *args: Any) -> T:
-        riding, self._unsaved, owed = self._unsaved, _Unsaved(), self._owed.copy()
+        riding, self._unsaved, owed, facts = self._unsaved, _Unsaved(), self.deferred.send(), self._facts
+        self._stop_timer()
         try:
             grants, result = await self.database.write(
                 self._fenced, self.run.status, riding, owed, work, args
             )
-        except HandrailError:
+        except HandrailError as error:
+            self.is_lost |= isinstance(error, LeaseLostError)
             later = self._unsaved
             later.events[:0], later.lines[:0] = riding.events, riding.lines
             raise
-        self._owed = [each for each in self._owed if each not in owed]
+        self.deferred.settle(owed)
+        self._saved_facts = max(self._saved_facts, facts)
         if grants != self._grants:  # its user may have come back with fewer permissions
             self._grants, identity = grants, self.run.identity
             self.run.identity = replace(identity, permissions=identity.permissions & set(unpack(grants)[0]))
@@ -108,25 +159,25 @@ class Lease:
         tx: Transaction,
         status: Status,
         riding: _Unsaved,
-        owed: list[Work],
+        owed: list[Owed],
         work: Callable[..., T],
         args: tuple[Any, ...],
     ) -> tuple[bytes, T]:
         run, now = self.run, time.time()
         renewed = tx.execute(
-            f"""UPDATE runs SET status = ?, lease_until = ?, updated_at = ?, worked = ?, takeovers = ?, {_USAGE}
+            f"""UPDATE runs SET status = ?, lease_until = ?, updated_at = ?, worked = ?, takeovers = ?, {_USAGE},
+                furthest_step = CASE WHEN ? > furthest_step THEN ? ELSE furthest_step END
             WHERE key = ? AND epoch = ? RETURNING grants""",
             [
                 str(status), now + self.seconds, now, self.worked, run.takeovers, *vars(run.usage).values(),
-                run.key, run.epoch,
+                self.step, self.step, run.key, run.epoch,
             ],
         ).fetchall()  # fmt: skip
         if not renewed:
             raise LeaseLostError(f"run {run.id} was cancelled, or taken over by another process")
         audit.append(tx, run.key, riding.events)
         event_rows.append(tx, run.key, riding.lines)
-        for earlier in owed:
-            earlier(tx)
+        carry_out(tx, owed)
         return renewed[0][0], work(tx, *args)
 
 
@@ -142,7 +193,7 @@ def _append_if_kept(
     event_rows.append(tx, run.key, lines)
     if now.status == Status.CANCELLED and now.epoch == run.epoch + 1:  # no later owner has counted on
         tx.execute(f"UPDATE runs SET {_USAGE} WHERE key = ?", [*vars(run.usage).values(), run.key])
-        if outcome["results"]:
+        if outcome.get("results"):
             runs.save_outcome(tx, run.key, now.outcome | outcome)
 
 
@@ -154,7 +205,7 @@ def claim(tx: Transaction, key: str, force: bool = False, is_asked: bool = True)
     run, now = runs.get(tx, runs.lock(tx, key)), time.time()
     has_failed = run.status == Status.FAILED_RETRYABLE
     if run.direct and run.status not in FINAL and not is_asked:  # no other process can carry it on
-        lifecycle.ask_about_doubts(tx, key, "no result came within its timeout")
+        lifecycle.ask_about_doubts(tx, key, Reason.other("no result came within its timeout"))
     if run.status in FINAL or run.direct or (has_failed and not is_asked):
         tx.execute("UPDATE runs SET due_at = NULL WHERE key = ?", [key])
         return None
@@ -163,8 +214,8 @@ def claim(tx: Transaction, key: str, force: bool = False, is_asked: bool = True)
         return None
     takeovers = 0 if is_asked else run.takeovers + bool(run.lease_until)
     if takeovers > MAX_TAKEOVERS:
-        lifecycle.ask_about_doubts(tx, key, "the process stopped while it was running")
-        release(tx, run, Status.FAILED_RETRYABLE, run.outcome | {"error": _PARKED})
+        lifecycle.ask_about_doubts(tx, key, Reason("process_stopped"))
+        release(tx, run, Status.FAILED_RETRYABLE, run.outcome | error_fields(Reason.other(_PARKED)))
         return None
     claimed = replace(
         run, epoch=run.epoch + 1, status=Status.PLANNING, resumptions=run.resumptions + has_failed,
@@ -177,7 +228,7 @@ def claim(tx: Transaction, key: str, force: bool = False, is_asked: bool = True)
         [claimed.epoch, until, until, str(claimed.status), claimed.resumptions, takeovers, key],
     )
     if run.outcome.get("error"):
-        runs.save_outcome(tx, key, run.outcome | {"error": None})
+        runs.save_outcome(tx, key, run.outcome | error_fields(None))
     audit.record(
         tx, key, "status", audit.SYSTEM, claimed.status.value, "taken over" if run.lease_until else None
     )
@@ -219,20 +270,42 @@ def save_bindings(tx: Transaction, key: str, bindings: bytes) -> None:
     tx.execute("UPDATE runs SET bindings = ? WHERE key = ?", [bindings, key])
 
 
-def enter_step(tx: Transaction, key: str, step: int) -> RunRecord:
-    """For a run that `flow.graph` advances. Going back to an earlier step, or past its end, forks it."""
+class WriteUnderWay(Exception):
+    pass
+
+
+def require_no_write_under_way(tx: Transaction, key: str) -> None:
+    """A live owner will report its result. To ask a person about it meanwhile would invite a second try."""
+    if runs.get(tx, runs.lock(tx, key)).lease_until > time.time() and ledger.in_doubt(tx, key):
+        raise WriteUnderWay
+
+
+def take_up(tx: Transaction, key: str, step: int) -> RunRecord:
+    """For a run that `flow.graph` advances. Going back to an earlier step, or past its end, forks it.
+
+    Its caller holds the thread, so any earlier owner has died or must give way.
+    """
+    require_no_write_under_way(tx, key)
+    has_ended = runs.get(tx, key).status in FINAL
+    tx.execute(
+        "UPDATE runs SET forked = CASE WHEN ? < furthest_step OR ? = 1 THEN 1 ELSE forked END WHERE key = ?",
+        [step, int(has_ended), key],
+    )
+    return reopen(tx, key)
+
+
+def reopen(tx: Transaction, key: str) -> RunRecord:
+    """For a run that its own caller advances, whatever state that has left it in."""
     run = runs.get(tx, runs.lock(tx, key))
     if run.status == Status.CANCELLED:
         raise LeaseLostError(f"run {run.id} was cancelled")
     if run.status != Status.PLANNING:
         audit.record(tx, key, "status", audit.SYSTEM, Status.PLANNING.value)
+    if run.outcome.get("error"):
+        runs.save_outcome(tx, key, run.outcome | error_fields(None))
+    resumptions = run.resumptions + (run.status == Status.FAILED_RETRYABLE)
     tx.execute(
-        """UPDATE runs SET forked = CASE WHEN ? < furthest_step OR ? = 1 THEN 1 ELSE forked END,
-            furthest_step = CASE WHEN ? > furthest_step THEN ? ELSE furthest_step END,
-            resumptions = resumptions + ?, status = ? WHERE key = ? AND direct = 1""",
-        [
-            step, int(run.status in FINAL), step, step,
-            int(run.status == Status.FAILED_RETRYABLE), str(Status.PLANNING), key,
-        ],
-    )  # fmt: skip
-    return runs.get(tx, key)
+        "UPDATE runs SET resumptions = ?, status = ?, epoch = epoch + 1 WHERE key = ?",
+        [resumptions, str(Status.PLANNING), key],
+    )
+    return replace(run, epoch=run.epoch + 1, resumptions=resumptions, status=Status.PLANNING)

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from handrail.core.data import decoding, pack, to_json, unpack
 from handrail.core.narrowing import masked
+from handrail.core.reasons import Reason
 from handrail.core.runs import Request
+from handrail.core.slots import Slot, attempt_slot, inner_path
 from handrail.storage import audit, business_keys, queue, requests, runs
 from handrail.storage.audit import AuditEvent
 from handrail.storage.business_keys import Key, Rule
@@ -26,7 +28,7 @@ State = Literal[
 @dataclass(frozen=True)
 class Write:
     run_key: str
-    slot: str
+    slot: Slot
     tool: str
     digest: str
     args: dict[str, Any]
@@ -36,7 +38,7 @@ class Write:
     node: str
     item: str
     """The path of the `for_each` item that made the call, or nothing."""
-    undoes: str | None = None
+    undoes: Slot | None = None
     composite: bool = False
     idempotent: bool = False
     """As the tool was declared when the write was sent. A later deployment cannot vouch for it."""
@@ -51,7 +53,7 @@ class Write:
     attempt: int = 1
     result: dict[str, Any] | None = None
     sequence: int = 0
-    repeats: str | None = None
+    repeats: Slot | None = None
     abandoned: bool = False
 
     def __str__(self) -> str:
@@ -62,14 +64,14 @@ class Write:
         return self.run_key, self.slot
 
     @property
-    def attempt_slot(self) -> str:
+    def attempt_slot(self) -> Slot:
         """Each attempt has its own outcome, and so its own request when that is unknown."""
-        return f"{self.slot}!{self.attempt}"
+        return attempt_slot(self.slot, self.attempt)
 
     @property
     def inner_path(self) -> str:
         """How the slots of a composite tool's parts begin."""
-        return f"{self.slot}>"
+        return inner_path(self.slot)
 
 
 _CALL_FIELDS = (
@@ -95,7 +97,7 @@ def _write(row: Any) -> Write:
         return Write(result=unpack(fields.pop("result")), **call, **fields)
 
 
-def at(tx: Transaction, run_key: str, slot: str) -> Write | None:
+def at(tx: Transaction, run_key: str, slot: Slot) -> Write | None:
     return next(iter(select(tx, "run_key = ? AND slot = ?", [run_key, slot])), None)
 
 
@@ -116,6 +118,13 @@ def under(tx: Transaction, run_key: str, path: str) -> list[Write]:
 
 def in_doubt(tx: Transaction, run_key: str) -> list[Write]:
     return select(tx, "run_key = ? AND state = 'started' AND composite = 0", [run_key])
+
+
+def in_doubt_earlier(tx: Transaction, run: runs.RunRecord, tool: str) -> list[Write]:
+    """In the other runs of its thread."""
+    others = "SELECT key FROM runs WHERE tenant = ? AND thread = ? AND key <> ?"
+    where = f"run_key IN ({others}) AND tool = ? AND state = 'started'"
+    return select(tx, where, [run.identity.tenant, run.thread, run.key, tool])
 
 
 def failed_before(tx: Transaction, composite: Write) -> list[Write]:
@@ -148,7 +157,7 @@ def declare_keys(tx: Transaction, flow_name: str, rules: set[tuple[str, Rule]]) 
         for run_key, slot, state, call, tenant in in_pages(
             tx, "ledger", ["run_key", "slot"], columns, where, [tool]
         ):
-            if state != "failed" or _has_standing_parts(tx, run_key, f"{slot}>"):
+            if state != "failed" or _has_standing_parts(tx, run_key, inner_path(slot)):
                 for key in keys_for(tenant, tool, unpack(call)["args"], (), {rule}):
                     business_keys.share(tx, key.exact, (run_key, slot))
                     business_keys.share(tx, key.folded, (run_key, slot))
@@ -207,11 +216,13 @@ def finish(tx: Transaction, write: Write, result: dict[str, Any], event: AuditEv
     """
     epoch, success = runs.locked_epoch(tx, write.run_key), result["success"]
     row = tx.execute(
-        "SELECT state, attempt FROM ledger WHERE run_key = ? AND slot = ?", write.place
+        """SELECT state, attempt, EXISTS (SELECT 1 FROM requests WHERE run_key = ledger.run_key)
+        FROM ledger WHERE run_key = ? AND slot = ?""",
+        write.place,
     ).fetchone()
     if row is None:  # the run has been erased
         return epoch
-    state, attempt = row
+    state, attempt, has_requests = row
     if state != "started":
         if success and attempt != write.attempt and not write.idempotent:  # it has happened twice
             audit.append(tx, write.run_key, [event])
@@ -224,8 +235,8 @@ def finish(tx: Transaction, write: Write, result: dict[str, Any], event: AuditEv
         ["done" if success else "failed", write.attempt, pack(result), time.time(), *write.place],
     )
     audit.append(tx, write.run_key, [event])
-    latest = replace(write, attempt=attempt)
-    if requests.void(tx, write.run_key, latest.attempt_slot, "the tool has reported its result"):
+    latest = attempt_slot(write.slot, attempt)
+    if has_requests and requests.void(tx, write.run_key, latest, "the tool has reported its result"):
         queue.wake(tx, write.run_key)
     if not success and not (write.composite and _has_standing_parts(tx, write.run_key, write.inner_path)):
         business_keys.free(tx, write.place)
@@ -247,14 +258,14 @@ def abandon(tx: Transaction, run_key: str, path: str) -> list[Write]:
     return of_run(tx, run_key)
 
 
-def inherited_parts(composite: Write, writes: Sequence[Write]) -> set[str]:
+def inherited_parts(composite: Write, writes: Sequence[Write]) -> set[Slot]:
     """The slots of the parts that it did not make again, since an equal call had before it failed."""
     earlier = tuple(w.inner_path for w in writes if w.digest == composite.digest and w.state == "failed")
     repeated = (write.repeats for write in writes if write.slot.startswith(composite.inner_path))
     return {slot for slot in repeated if slot and slot.startswith(earlier)}
 
 
-def _mark_undone(tx: Transaction, run_key: str, slot: str) -> None:
+def _mark_undone(tx: Transaction, run_key: str, slot: Slot) -> None:
     """With its own parts, and with each composite tool around it of which nothing is left."""
 
     def mark(write: Write) -> None:
@@ -275,24 +286,17 @@ def _mark_undone(tx: Transaction, run_key: str, slot: str) -> None:
             mark(whole)
 
 
-def ask_outcome(tx: Transaction, write: Write, cause: str, new_id: str) -> RequestRecord | None:
+def ask_outcome(tx: Transaction, write: Write, cause: Reason, new_id: str) -> RequestRecord | None:
     """Ask a person what became of a write, unless its result has come in meanwhile."""
     now = current(tx, write)
     if now.state != "started" or now.attempt != write.attempt:
         return None
-    reason = f"{write.tool} may or may not have happened: {cause}"
+    reason = cause.leading_to("outcome_unknown", tool=write.tool)
     visible = {"args": masked(write.args, write.hidden)} if write.hidden else {}
     request = Request(
-        new_id,
-        "outcome_unknown",
-        write.node,
-        reason,
-        write.tool,
-        write.args,
-        tuple(write.approvers),
-        None,
-        visible,
-    )
+        new_id, "outcome_unknown", write.node, str(reason), write.tool, write.args, tuple(write.approvers),
+        None, visible, reason.code, reason.values,
+    )  # fmt: skip
     origin = write.flow, write.version
     return requests.open_once(
         tx, RequestRecord(request, write.run_key, write.attempt_slot, write.digest, write.tool, origin)

@@ -2,15 +2,15 @@
 
 import time
 from dataclasses import replace
+from typing import Any
 
 from handrail.core.data import digest
 from handrail.core.errors import ConflictError
-from handrail.core.runs import FINAL, INTERRUPTED, Run, Status, check_transition
+from handrail.core.reasons import Reason, error_fields
+from handrail.core.runs import FINAL, Run, Status, check_transition
 from handrail.storage import audit, erasure, ledger, requests, runs
 from handrail.storage.database import Transaction
 from handrail.storage.runs import FlowText, RunRecord
-
-OUTCOME_UNKNOWN = "Outcome unknown"
 
 
 def create(tx: Transaction, run: RunRecord, flow: FlowText) -> RunRecord | None:
@@ -24,11 +24,28 @@ def create(tx: Transaction, run: RunRecord, flow: FlowText) -> RunRecord | None:
     return None
 
 
-def create_direct(tx: Transaction, run: RunRecord, flow: FlowText, follows: object) -> None:
-    """A run is a fork unless it `follows` its thread's latest: the graph has gone back to before that one."""
-    query = "SELECT runs.id FROM threads JOIN runs ON key = latest_run WHERE threads.tenant = ? AND threads.id = ?"
-    latest = tx.execute(query, [run.identity.tenant, run.thread]).fetchone()
-    create(tx, replace(run, direct=True, forked=bool(latest) and latest[0] != follows), flow)
+def create_direct(
+    tx: Transaction, run: RunRecord, flow: FlowText, follows: object, went_back_to: str | None
+) -> bool:
+    """Returns whether it is a fork: its graph has gone back to before a run that wrote.
+
+    A graph's own state names the run that this one `follows`. Inside another graph, which keeps none of that
+    state, the checkpoint that it `went_back_to` tells.
+    """
+    where = "tenant = ? AND thread = ? AND EXISTS (SELECT 1 FROM ledger WHERE run_key = key)"
+    thread = [run.identity.tenant, run.thread]
+    if run.origin:
+        later = runs.select(tx, f"{where} AND origin >= ?", [*thread, went_back_to]) if went_back_to else []
+        is_fork = any(
+            each.origin and each.origin != run.origin and each.origin.path == run.origin.path
+            for each in later
+        )
+    else:
+        since = "COALESCE((SELECT created_at FROM runs WHERE id = ? AND tenant = ?), 0)"
+        query = f"SELECT 1 FROM runs WHERE {where} AND created_at > {since} LIMIT 1"
+        is_fork = bool(tx.execute(query, [*thread, str(follows), run.identity.tenant]).fetchall())
+    create(tx, replace(run, forked=is_fork), flow)
+    return is_fork
 
 
 def _same_run(existing: RunRecord, run: RunRecord) -> RunRecord:
@@ -54,8 +71,12 @@ def _take_thread(tx: Transaction, run: RunRecord) -> None:
         return
     if user != run.identity.user:
         raise ConflictError(f"the thread '{run.thread}' belongs to another user")
-    latest = runs.get(tx, runs.lock(tx, latest_key))
-    if latest.status not in FINAL:
+    live = f"SELECT key FROM runs WHERE tenant = ? AND thread = ? AND key <> ? AND status NOT IN {runs.ENDED}"
+    for (key,) in tx.execute(live, [run.identity.tenant, run.thread, run.key]).fetchall():
+        latest = runs.get(tx, runs.lock(tx, key))
+        is_twin = run.origin and latest.origin and run.origin.checkpoint == latest.origin.checkpoint
+        if is_twin or latest.status in FINAL:
+            continue
         # LangGraph drops a paused run when its thread gets new input, so its row must follow.
         if latest.status != Status.FAILED_RETRYABLE and not (latest.direct and run.direct):
             raise ConflictError(
@@ -79,8 +100,8 @@ def close(tx: Transaction, run: RunRecord, status: Status, by: str = audit.SYSTE
         "UPDATE runs SET status = ?, epoch = epoch + 1, lease_until = 0, due_at = NULL, updated_at = ? WHERE key = ?",
         [str(status), time.time(), run.key],
     )
-    if (run.outcome.get("error") or "").startswith(INTERRUPTED):  # its advice on going on no longer holds
-        runs.save_outcome(tx, run.key, run.outcome | {"error": INTERRUPTED})
+    if run.outcome.get("error_code") == "interrupted":  # its advice on going on no longer holds
+        runs.save_outcome(tx, run.key, run.outcome | error_fields(Reason("interrupted")))
     wind_up(tx, run.key)
 
 
@@ -94,11 +115,11 @@ def cancel(tx: Transaction, run_id: str, tenant: str | None, by: str) -> Run:
 def wind_up(tx: Transaction, key: str) -> None:
     """For a run that has ended. Only the questions about its writes outlive it."""
     requests.void_under(tx, key, "", "its run has ended")
-    ask_about_doubts(tx, key, "its run ended while it was under way")
+    ask_about_doubts(tx, key, Reason.other("its run ended while it was under way"))
     erasure.finish(tx, key)
 
 
-def ask_about_doubts(tx: Transaction, key: str, cause: str) -> None:
+def ask_about_doubts(tx: Transaction, key: str, cause: Reason) -> None:
     """Put each write in doubt in the inbox, and record those that a person has said were done."""
     for write in ledger.in_doubt(tx, key):
         asked = ledger.ask_outcome(tx, write, cause, requests.new_id())
@@ -112,23 +133,26 @@ def ask_about_doubts(tx: Transaction, key: str, cause: str) -> None:
 
 def view(tx: Transaction, key: str) -> Run:
     run = runs.get(tx, key)
-    outcome = run.outcome
+    outcome = run.outcome | error_fields(_error_in(run.outcome))
     if run.status in (Status.CANCELLED, Status.FAILED_FINAL):
-        outcome = outcome | {"error": error_with_writes(tx, key, run.status, outcome.get("error"))}
+        outcome = outcome | error_with_writes(tx, key, run.status, outcome)
     return Run(run.id, run.status, pending=requests.pending(tx, key), usage=run.usage, **outcome)
 
 
-def error_with_writes(tx: Transaction, key: str, status: Status, error: str | None) -> str | None:
+def _error_in(outcome: dict[str, Any]) -> Reason | None:
+    return Reason.stored(outcome, outcome["error"], "error_") if outcome.get("error") else None
+
+
+def error_with_writes(tx: Transaction, key: str, status: Status, outcome: dict[str, Any]) -> dict[str, Any]:
     """An ended run's error names the writes that are in doubt, and those that finished after its end."""
     late = "run_key = ? AND state = 'done' AND composite = 0 AND ended_at > (SELECT updated_at FROM runs WHERE key = ?)"
-    sections = {
-        OUTCOME_UNKNOWN: [] if OUTCOME_UNKNOWN in (error or "") else ledger.in_doubt(tx, key),
-        "Done after the run had ended": ledger.select(tx, late, [key, key]),
+    error = _error_in(outcome)
+    has_named_them = error and any(each.values.get("in_doubt") for each in error.chain())
+    writes = {
+        "in_doubt": [] if has_named_them else list(map(str, ledger.in_doubt(tx, key))),
+        "late": list(map(str, ledger.select(tx, late, [key, key]))),
     }
-    sentences = [f"{label}: {', '.join(map(str, writes))}" for label, writes in sections.items() if writes]
-    if not sentences:
-        return error
-    cause = error or (
-        "the run was cancelled" if status == Status.CANCELLED else "the run went on past a write"
-    )
-    return ". ".join([cause.rstrip("."), *sentences]) + "."
+    if any(writes.values()):
+        cause = error or Reason("cancelled" if status == Status.CANCELLED else "went_past_write")
+        error = cause.leading_to("writes_left", **writes)
+    return error_fields(error)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from handrail.core.slots import Slot, call_of, paths_along
 from handrail.storage import business_keys, ledger, requests
 from handrail.storage.business_keys import Key, Rule
 from handrail.storage.database import Transaction, starting_with
@@ -22,7 +23,7 @@ class Rerun(NamedTuple):
 
 
 class Query(NamedTuple):
-    slot: str
+    slot: Slot
     tool: str
     digest: str | None
     args: dict[str, Any]
@@ -70,9 +71,19 @@ class Precedents:
 
 
 def find(tx: Transaction, run: RunRecord, call: Query) -> Precedents:
-    found = Precedents(own=ledger.at(tx, run.key, call.slot))
-    for record in requests.approvals_bearing_on(tx, run.key, call.slot, call.tool, call.digest):
-        if record.slot.rstrip(requests.ASKED_AGAIN) == call.slot:
+    # Most calls are the first of their kind in their run, which one query can tell.
+    has_writes, has_requests = tx.execute(
+        """SELECT EXISTS (SELECT 1 FROM ledger WHERE run_key = ? AND slot = ?)
+            OR EXISTS (SELECT 1 FROM ledger WHERE run_key = ? AND digest = ?),
+            EXISTS (SELECT 1 FROM requests WHERE run_key = ?)""",
+        [run.key, call.slot, run.key, call.digest, run.key],
+    ).fetchone()
+    found = Precedents(own=ledger.at(tx, run.key, call.slot) if has_writes else None)
+    asked = (
+        requests.approvals_bearing_on(tx, run.key, call.slot, call.tool, call.digest) if has_requests else ()
+    )
+    for record in asked:
+        if call_of(record.slot) == call.slot:
             found.approvals.append(record)
         elif record.decision in (None, "approve"):
             found.is_also_asked = True
@@ -81,7 +92,8 @@ def find(tx: Transaction, run: RunRecord, call: Query) -> Precedents:
     found.approvals.sort(key=lambda record: record.slot)
     if found.own or call.digest is None:
         return found
-    _find_equal(tx, run.key, call, found)
+    if has_writes:
+        _find_equal(tx, run.key, call, found)
     if run.thread is not None:
         where = f"""run_key IN (SELECT key FROM runs WHERE tenant = ? AND thread = ? AND key <> ?)
             AND digest = ? AND {STANDING}"""
@@ -100,7 +112,7 @@ def _find_equal(tx: Transaction, run_key: str, call: Query, found: Precedents) -
     if not found.has_equal:
         return
     inside, bounds = starting_with("item", call.item)
-    around = ["", *(call.item[: end + 1] for end, sign in enumerate(call.item) if sign == ">")]
+    around = paths_along(call.item)
     is_around = f"item IN ({', '.join('?' * len(around))})"
     related = tx.execute(
         f"""SELECT sequence, slot FROM ledger WHERE {equal} AND {inside} UNION ALL
@@ -141,7 +153,7 @@ def _since(tx: Transaction, write: Write, test: str, parameters: Sequence[Any]) 
 def _counterpart(tx: Transaction, run_key: str, digest: str | None, rerun: Rerun) -> Write | None:
     """A group's second equal call stands for the second from last time, so "on, off, on" keeps its order."""
 
-    def made_under(path: str) -> list[tuple[int, str]]:
+    def made_under(path: str) -> list[tuple[int, Slot]]:
         inside, bounds = starting_with("slot", path)
         query = f"""SELECT sequence, slot FROM ledger
             WHERE run_key = ? AND digest = ? AND {inside} AND state IN ('started', 'done', 'repeat')"""

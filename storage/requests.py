@@ -9,22 +9,22 @@ from typing import Any
 from handrail.core.data import decoding, pack, unpack
 from handrail.core.errors import ConflictError, NotFoundError, StorageError
 from handrail.core.identity import checked_id
+from handrail.core.reasons import Reason
 from handrail.core.runs import DECISIONS, Request, RequestKind
+from handrail.core.slots import ASKED_AGAIN, Slot
 from handrail.storage import audit
 from handrail.storage.database import Transaction, starting_with
 
 # How a request ends when no person answers it.
 EXPIRED = "expired"
 VOID = "void"
-ASKED_AGAIN = "+"
-"""Added to a call's slot for each further approval that it needs."""
 
 
 @dataclass(frozen=True)
 class RequestRecord:
     request: Request
     run_key: str
-    slot: str
+    slot: Slot
     digest: str | None = None
     subject: str | None = None
     origin: tuple[str, str] | None = None
@@ -63,9 +63,8 @@ def for_a_list(tx: Transaction, where: str, parameters: Sequence[Any]) -> list[R
             records.append(_record(row))
         except StorageError as error:
             kind: RequestKind = row[1] if row[1] in DECISIONS else "fallback"
-            records.append(
-                RequestRecord(Request(row[0], kind, "", str(error)), row[4], row[5], created_at=row[-1])
-            )
+            request = Request(row[0], kind, "", str(error), **Reason.other(error).as_data())
+            records.append(RequestRecord(request, row[4], row[5], created_at=row[-1]))
     return records
 
 
@@ -79,6 +78,7 @@ def _record(row: Any) -> RequestRecord:
         fields = unpack(detail)
         origin, proposed, approvers = (fields.pop(name) for name in ("origin", "proposed", "approvers"))
         similar = fields.pop("similar", ())
+        fields |= Reason.stored(fields, fields["reason"]).as_data()
         request = Request(request_id, kind, approvers=tuple(approvers), expires_at=expires_at, **fields)
         return RequestRecord(
             request, run_key, slot, digest, subject, origin and tuple(origin), proposed, decision,
@@ -89,7 +89,10 @@ def _record(row: Any) -> RequestRecord:
 def open_once(tx: Transaction, new: RequestRecord) -> RequestRecord:
     """Open a request, or return the one that this place in the run has already made."""
     request = new.request
-    detail = {name: getattr(request, name) for name in ("node", "reason", "tool", "args", "approvers")}
+    detail = {
+        name: getattr(request, name)
+        for name in ("node", "reason", "code", "values", "tool", "args", "approvers")
+    }
     detail |= {
         name: value for name, value in [("visible", request.visible), ("similar", new.similar)] if value
     }
@@ -106,7 +109,7 @@ def open_once(tx: Transaction, new: RequestRecord) -> RequestRecord:
     return at(tx, new.run_key, new.slot, request.kind) or new
 
 
-def at(tx: Transaction, run_key: str, slot: str, kind: RequestKind) -> RequestRecord | None:
+def at(tx: Transaction, run_key: str, slot: Slot, kind: RequestKind) -> RequestRecord | None:
     return next(iter(select(tx, "run_key = ? AND slot = ? AND kind = ?", [run_key, slot, kind])), None)
 
 
@@ -141,7 +144,7 @@ def pending(tx: Transaction, run_key: str) -> list[Request]:
 
 
 def approvals_bearing_on(
-    tx: Transaction, run_key: str, slot: str, tool: str, digest: str | None
+    tx: Transaction, run_key: str, slot: Slot, tool: str, digest: str | None
 ) -> list[RequestRecord]:
     """This call's own approval, those of equal calls, and those of the tool that met an objection."""
     tests: dict[str, list[str | None]] = {
@@ -210,7 +213,7 @@ def expire_now(tx: Transaction, request_id: str) -> None:
     _close(tx, EXPIRED, None, "id = ?", [request_id])
 
 
-def void(tx: Transaction, run_key: str, slot: str, why: str) -> int:
+def void(tx: Transaction, run_key: str, slot: Slot, why: str) -> int:
     return _close(tx, VOID, why, "run_key = ? AND slot = ?", [run_key, slot])
 
 

@@ -56,7 +56,7 @@ def _delete_runs(database: Database, where: str, parameters: list[object]) -> in
 def _delete(tx: Transaction, found: list[tuple[str, str, str | None, int]]) -> None:
     for key, tenant, thread, is_direct in found:
         runs.lock(tx, key)
-        for table in ("audit", "events", "requests", "ledger", "run_data"):
+        for table in ("audit", "events", "requests", "ledger", "calls", "run_data"):
             tx.execute(f"DELETE FROM {table} WHERE run_key = ?", [key])
         checkpoints.delete_run(tx, key)
         gone = tx.execute(

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from handrail.core.data import decoding, digest, pack, preview, unpack
 from handrail.core.environment import count_from
@@ -44,6 +44,14 @@ def new_key() -> str:
     return f"{time.time_ns() // 1_000_000:011x}{secrets.token_hex(6)}"
 
 
+class Origin(NamedTuple):
+    """Where a run began inside another graph."""
+
+    checkpoint: str
+    """Of the outermost graph. Runs with the same one are parallel."""
+    path: str
+
+
 @dataclass
 class RunRecord:
     key: str
@@ -70,6 +78,8 @@ class RunRecord:
     """The names of the models that were passed to `compile` when it began."""
     takeovers: int = 0
     """How often it has been taken from a dead owner since its last step."""
+    seal_key: str | None = field(default_factory=lambda: secrets.token_hex(16), repr=False)
+    origin: Origin | None = None
 
     @property
     def preview(self) -> str:
@@ -78,7 +88,8 @@ class RunRecord:
 
 _SELECT = """SELECT key, id, tenant, user_id, grants, thread, flow_name, flow_digest, input, direct, status,
     epoch, lease_until, resumptions, forked, bindings, outcome, worked, created_at, followed, given_models,
-    takeovers, model_calls, tool_calls, input_tokens, output_tokens, cost FROM runs JOIN run_data ON run_key = key"""
+    takeovers, seal_key, origin, model_calls, tool_calls, input_tokens, output_tokens, cost
+    FROM runs JOIN run_data ON run_key = key"""
 
 
 def _record(row: Any) -> RunRecord:
@@ -90,7 +101,8 @@ def _record(row: Any) -> RunRecord:
         return RunRecord(
             key, run_id, identity, thread, flow_name, flow_digest, unpack(given), bool(direct), Status(status),
             epoch, lease_until, resumptions, bool(forked), dict(unpack(bindings) or {}), dict(unpack(outcome) or {}),
-            Usage(*row[22:]), worked, created_at, bool(followed), unpack(row[20]) or [], row[21],
+            Usage(*row[24:]), worked, created_at, bool(followed), unpack(row[20]) or [], row[21], row[22],
+            row[23] and Origin(*row[23].split(" ", 1)),
         )  # fmt: skip
 
 
@@ -100,14 +112,15 @@ def insert(tx: Transaction, run: RunRecord, flow: FlowText) -> bool:
     tx.execute("INSERT INTO flows VALUES (?, ?) ON CONFLICT DO NOTHING", [flow.digest, flow.packed])
     inserted = tx.execute(
         """INSERT INTO runs (key, tenant, id, user_id, thread, flow_name, flow_digest, grants, preview, direct,
-            status, epoch, lease_until, due_at, created_at, updated_at, followed, forked, given_models)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, tenant) DO NOTHING""",
+            status, epoch, lease_until, due_at, created_at, updated_at, followed, forked, given_models,
+            seal_key, origin)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, tenant) DO NOTHING""",
         [
             run.key, identity.tenant, run.id, identity.user, run.thread, run.flow_name, flow.digest,
             grants_of(identity), pack(run.preview), int(run.direct),
             str(Status.PLANNING if run.lease_until else run.status), run.epoch, run.lease_until, due_at,
             run.created_at, run.created_at, int(run.followed), int(run.forked),
-            pack(run.given_models) if run.given_models else None,
+            pack(run.given_models) if run.given_models else None, run.seal_key, run.origin and " ".join(run.origin),
         ],
     )  # fmt: skip
     if inserted.rowcount:
@@ -125,6 +138,10 @@ def keep_only(tx: Transaction, key: str, permissions: frozenset[str]) -> None:
     if not identity.permissions <= permissions:
         narrowed = replace(identity, permissions=identity.permissions & permissions)
         tx.execute("UPDATE runs SET grants = ? WHERE key = ?", [grants_of(narrowed), key])
+
+
+def save_origin(tx: Transaction, key: str, origin: Origin | None) -> None:
+    tx.execute("UPDATE runs SET origin = ? WHERE key = ?", [origin and " ".join(origin), key])
 
 
 def save_outcome(tx: Transaction, key: str, outcome: dict[str, Any]) -> None:

@@ -1,9 +1,11 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 from support.postgres import Cluster
 from support.project import Project
+from support.stored import WAITING, load
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -39,3 +41,16 @@ def project(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     with Project(tmp_path, monkeypatch, url) as made:
         yield made
+
+
+@pytest.fixture
+def released(project):
+    """Opens one of the flows on the database that 0.1.0 left."""
+    load(project, WAITING / "schema-2.sql")
+    for path in WAITING.glob("*.yaml"):
+        shutil.copy(path, project.folder)
+
+    def compiled(name):
+        return project.compile((WAITING / f"{name}.yaml").read_text("utf-8"))
+
+    return compiled

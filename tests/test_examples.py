@@ -4,12 +4,14 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from typing import get_args
 
 import jsonschema
 import pytest
 import yaml
-from support.project import ROOT, result
+from support.project import ROOT, call, result, say
 
 import handrail
 from handrail.compiler.language.schema import NESTED, SECTIONS, FlowEntry, json_schema
@@ -143,3 +145,17 @@ def test_init_writes_a_project_that_runs_and_overwrites_nothing(project):
     assert json.loads(project.cli("schema").stdout) == json.loads(
         (project.folder / "new/flow.schema.json").read_text()
     )
+
+
+def test_langchains_agent_refunds_behind_the_gate(project):
+    project.example("refund")
+    order = {"order_id": "A-1002"}
+    project.script(
+        "You refund", call("order.lookup", **order), call("payment.refund", amount=899, **order), say("Paid.")
+    )
+    project.monkeypatch.setenv("OPENAI_API_KEY", "none")
+    said = subprocess.check_output(
+        [sys.executable, "agent.py", "A-1002 never came"], input="approve", text=True
+    )
+    assert "`args.amount > 500` is true" in said and said.endswith("Paid.\n")
+    assert project.query("SELECT cents FROM refunds", project.folder / "shop.db") == [(89900,)]

@@ -1,6 +1,8 @@
 import ast
+import graphlib
 import json
 import os
+import re
 import shutil
 import site
 import subprocess
@@ -17,20 +19,41 @@ LAYERS = [
 ]
 
 
-@pytest.mark.parametrize("folder", LAYERS)
-def test_a_folder_imports_only_from_those_below_it(folder):
-    files = list((ROOT / folder).rglob("*.py"))
-    imported = set()
-    for file in (file for file in files if "starter" not in file.parts):
+def imports():
+    """By module, the modules of Handrail that it imports anywhere, also inside a function or for types."""
+    files = {
+        ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
+        for folder in LAYERS
+        for file in (ROOT / folder).rglob("*.py")
+        if "starter" not in file.parts
+    }
+    found = {}
+    for module, file in files.items():
+        names = []
         for node in ast.walk(ast.parse(file.read_text("utf-8"))):
-            names = (
-                [f"{node.module}.{alias.name}" for alias in node.names]
-                if isinstance(node, ast.ImportFrom)
-                else []
-            )
-            names += [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            imported |= {name.split(".")[1] for name in names if name.startswith("handrail.")}
-    assert files and imported <= set(LAYERS[LAYERS.index(folder) :])
+            if isinstance(node, ast.ImportFrom):
+                names += [f"{node.module}.{alias.name}" for alias in node.names]
+            elif isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+        own = [name.removeprefix("handrail.") for name in names if name.startswith("handrail.")]
+        found[module] = {name if name in files else name.rpartition(".")[0] for name in own}
+    return found
+
+
+def test_a_folder_imports_only_from_those_below_it_and_no_files_in_a_circle():
+    def layer(module):
+        return LAYERS.index(module.partition(".")[0])
+
+    found = imports()
+    assert "storage.ledger" in found["tools.gate"]
+    assert [(file, other) for file in found for other in found[file] if layer(other) < layer(file)] == []
+    graphlib.TopologicalSorter(found).prepare()
+
+
+@pytest.mark.parametrize("folder", ["tools", "models"])
+def test_tools_and_models_know_no_graph(folder):
+    sources = [file.read_text("utf-8") for file in (ROOT / folder).glob("*.py")]
+    assert sources and not any(re.search(r"(from|import) langgraph", source) for source in sources)
 
 
 def test_every_public_name_loads_and_is_known_to_type_checkers():

@@ -1,16 +1,11 @@
 """When a call needs a person, and what their decision does to it."""
 
-from handrail.core.data import to_json
+from handrail.core.reasons import Reason
 from handrail.core.risk import Risk
 from handrail.core.signals import Pause
-from handrail.core.text import listing
 from handrail.storage import requests
-from handrail.storage.requests import EXPIRED, RequestRecord
-from handrail.tools.call import DO_NOT_REPEAT, Call, Refusal
-
-IN_EARLIER_RUN = "in an earlier run of this thread"
-SIMILAR_KEY = "differs only in case, width or outer spaces from"
-_OBJECTED = {"reject": "rejected", "edit": "edited", EXPIRED: "left to expire"}
+from handrail.storage.requests import RequestRecord
+from handrail.tools.call import Call, Refusal
 
 
 def adopt_decided_arguments(call: Call) -> bool:
@@ -28,23 +23,21 @@ def adopt_decided_arguments(call: Call) -> bool:
         if record.proposed != call.given:  # it was edited, and then asked about again
             call.validate(record.proposed)
         if not call.pin(record.request.args or {}, record.digest):
-            raise Refusal(f"{call.tool.name} has changed since this call was approved, so it was not run.")
+            raise Refusal(Reason("tool_changed", {"tool": call.tool.name}))
     note_edit(call)
     return call.digest != before
 
 
 def note_edit(call: Call) -> None:
     if any(record.decision == "edit" for record in call.past.approvals):
-        call.note = (
-            f"A person changed the arguments to {to_json(call.visible_args)}; this is the result for those."
-        )
+        call.note = Reason("edited", {"args": call.visible_args})
 
 
 async def require(call: Call) -> None:
     """Returns only if the call needs no approval, or has it."""
     record = call.past.approval
     if record and record.decision in ("approve", "edit") and not _knew_of_similar_keys(call, record):
-        record = await call.run.ask(call.request("approval", str(_doubt(call))))
+        record = await call.run.ask(call.request("approval", _similar_key(call)))
     elif record is None:
         for objection in call.past.objections:
             if objection.digest == call.digest and objection.decision != "edit":
@@ -72,55 +65,56 @@ async def withdraw_if_open(call: Call) -> None:
 
 def _rejection(record: RequestRecord) -> Refusal:
     if record.decision != "reject":
-        return Refusal(
-            f"Nobody approved this call in time, so it was not run.{DO_NOT_REPEAT}", by_person=True
-        )
-    why = f" Their reason: {to_json(record.value)}." if record.value else ""
-    return Refusal(f"A person rejected this call, so it was not run.{why}{DO_NOT_REPEAT}", by_person=True)
+        return Refusal(Reason("expired"))
+    return Refusal(Reason("rejected", {"comment": record.value or None}))
 
 
-def _reason(call: Call) -> str | None:
+def _reason(call: Call) -> Reason | None:
     reason = _doubt(call) or _rule(call)
     if reason and call.past.is_also_asked and not call.past.has_equal:
-        return f"{reason}; an equal call in this run has a request of its own"
+        return Reason(reason.code, reason.values | {"also_asked": True})
     return reason
 
 
-def _doubt(call: Call) -> str | None:
+def _similar_key(call: Call) -> Reason:
+    key, holder = call.past.similar[0]
+    values = {"tool": call.tool.name, "key": list(key.rule)}
+    return (
+        Reason("similar_own_key", values | {"write": str(holder)})
+        if holder
+        else Reason("similar_key", values)
+    )
+
+
+def _doubt(call: Call) -> Reason | None:
     """What goes to a person whatever `approval` says."""
     past, rules, name = call.past, call.tool.rules, call.tool.name
     if past.similar:
-        key, holder = past.similar[0]
-        earlier = f"that of {holder}" if holder else "one that is taken"
-        return f"its {listing(key.rule)} {SIMILAR_KEY} {earlier}, and {name} runs only once for each"
+        return _similar_key(call)
     if past.overtaken_by and not rules.repeatable:
-        return (
-            f"it is part of something that is being tried again, and ran last time, but {past.overtaken_by} has "
-            "run since; approve to run it again, or reject to go on without"
-        )
+        return Reason("overtaken", {"write": str(past.overtaken_by)})
     if past.objections:
         objection = past.objections[-1]
-        what = f"{name} with {to_json(objection.request.narrowed().args)}"
-        return f"earlier in this run, {what} was {_OBJECTED[str(objection.decision)]}"
+        args = objection.request.narrowed().args
+        return Reason("objected", {"tool": name, "args": args, "decision": objection.decision})
     if name in call.run.unanswered:
-        return f"another call of {name} is waiting for approval"
+        return Reason("other_call_waits", {"tool": name})
     if rules.risk is Risk.WRITE_IRREVERSIBLE and not (rules.repeatable or call.undoes):
         if past.in_earlier_run:
-            went = "succeeded" if past.in_earlier_run.state == "done" else "may have succeeded"
-            return f"the same call {went} {IN_EARLIER_RUN}"
+            return Reason("done_in_thread" if past.in_earlier_run.state == "done" else "maybe_done_in_thread")
         if past.has_equal:
-            return "another for_each item has made the same call"
+            return Reason("done_by_item")
     if rules.writes and call.run.record.forked:
-        return "this is a new write in a run that was forked from an earlier checkpoint"
-    return None
+        return Reason("forked")
+    return call.place.doubt if rules.writes else None
 
 
-def _rule(call: Call) -> str | None:
+def _rule(call: Call) -> Reason | None:
     for rules, home in call.rules_in_force:
         if rules.approval is True:
-            return f"{call.tool.name} always needs approval"
+            return Reason("always_asks", {"tool": call.tool.name})
         if rules.approval is None and (rules.risk or call.tool.rules.risk) is Risk.WRITE_IRREVERSIBLE:
-            return f"{call.tool.name} cannot be undone"
+            return Reason("irreversible", {"tool": call.tool.name})
         if rules.approval and (verdict := rules.approval.test(call.rule_scope(home))) is not False:
-            return f"`{rules.approval.text}` {'is true' if verdict else 'depends on a missing value'}"
+            return Reason("rule_applies" if verdict else "rule_may_apply", {"rule": rules.approval.text})
     return None

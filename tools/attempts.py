@@ -18,6 +18,7 @@ from handrail.storage import ledger
 from handrail.storage.ledger import Write
 from handrail.tools.call import Call
 from handrail.tools.tool import Crashed, Unavailable, failed, succeeded
+from handrail.tools.unguarded import behind_gate
 
 log = logging.getLogger("handrail")
 POLL_SECONDS = 0.02
@@ -58,12 +59,13 @@ def _until_timeout(thread: threads.Thread | None, seconds: float) -> Iterator[No
 async def _data_from(call: Call, slot: str, thread: threads.Thread | None) -> Any:
     assert call.tool.run and call.checked
     work = partial(call.tool.run, call.checked.native, call.context(slot))
-    with _until_timeout(thread, call.tool.rules.timeout):
-        result = await thread.run(work) if thread else work()
-    # A plain wrapper around an async function has done nothing until its result is awaited.
-    while inspect.isawaitable(result):
-        result = await result
-    return [item async for item in result] if isinstance(result, AsyncGenerator) else result
+    with behind_gate():
+        with _until_timeout(thread, call.tool.rules.timeout):
+            result = await thread.run(work) if thread else work()
+        # A plain wrapper around an async function has done nothing until its result is awaited.
+        while inspect.isawaitable(result):
+            result = await result
+        return [item async for item in result] if isinstance(result, AsyncGenerator) else result
 
 
 async def _invoke(call: Call, slot: str, thread: threads.Thread | None) -> dict[str, Any]:
@@ -118,7 +120,7 @@ async def write(call: Call, intent: Write, in_doubt: bool = False) -> dict[str, 
     await asyncio.wait([watched], timeout=call.tool.rules.timeout)
     call.run.writing.pop(watched, None)
     if not watched.done():
-        call.run.services.await_at_close(attempt)
+        call.run.shared.note_late(attempt)
     if not watched.done() or watched.cancelled():
         raise Crashed(_too_slow(call))
     result: dict[str, Any] = watched.result()
@@ -128,8 +130,8 @@ async def write(call: Call, intent: Write, in_doubt: bool = False) -> dict[str, 
 async def _write_and_record(
     call: Call, intent: Write, in_doubt: bool, thread: threads.Thread | None
 ) -> dict[str, Any]:
-    services, tenant = call.run.services, call.run.record.identity.tenant
-    services.cache.clear(tenant)
+    cache, tenant = call.run.shared.cache, call.run.record.identity.tenant
+    cache.clear(tenant)
     try:
         async with asyncio.timeout(
             None if call.tool.blocking else call.tool.rules.timeout + LATE_RESULT_SECONDS
@@ -140,7 +142,7 @@ async def _write_and_record(
             raise Crashed(str(error)) from error
         result = failed(str(error))
     finally:
-        services.cache.clear(tenant)
+        cache.clear(tenant)
     if in_doubt and not result["success"]:
         raise Crashed(f"an earlier attempt gave no answer, and a later one failed with: {result['error']}")
     await record_result(call, intent, result)
@@ -149,8 +151,8 @@ async def _write_and_record(
 
 async def record_result(call: Call, write: Write, result: dict[str, Any]) -> None:
     run, event = call.run, call.audit_event("ok" if result["success"] else "failed", write.args, result)
-    epoch = await run.services.database.write(ledger.finish, write, result, event)
-    run.is_lost |= epoch != run.record.epoch
+    epoch = await run.database.write(ledger.finish, write, result, event)
+    run.lease.is_lost |= epoch != run.record.epoch
     if run.lease.on_audit:
         run.lease.on_audit(event)
 

@@ -1,17 +1,15 @@
 """Tools that need no declaration."""
 
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from handrail.core.expressions import Condition, Parts, Scope
 from handrail.core.identity import ANONYMOUS
 from handrail.core.risk import Risk
 from handrail.storage import memory
+from handrail.tools.call import Call
 from handrail.tools.tool import Rules, Tool
 from handrail.tools.validation import Checked, Mismatch, SchemaShape
-
-if TYPE_CHECKING:
-    from handrail.tools.call import Call
 
 ASK_HUMAN = Tool(
     "ask.human",
@@ -48,9 +46,9 @@ class _ProposalShape(SchemaShape):
 def memory_tool(needs_person: Condition | bool, ttl: float | None) -> Tool:
     """A proposal is a write like any other: a rule or a person's approval makes it permanent."""
 
-    async def keep(call: "Call") -> str:
+    async def keep(call: Call) -> str:
         record, approval, now = call.run.record, call.past.approval, time.time()
-        source = {"run": record.id, "agent": call.node, "by": "person" if approval else "rule"}
+        source = {"run": record.id, "agent": call.place.node, "by": "person" if approval else "rule"}
         owner, value = (record.identity.tenant, record.identity.user), {"value": call.args["value"]}
         await call.run.lease.write(
             memory.put, memory.Memory(*owner, call.args["key"], value, source, now, ttl and now + ttl)

@@ -1,36 +1,33 @@
 """One tool call on its way through the gate."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from handrail.core.data import digest, plain
+from handrail.core.data import digest, plain, to_json
 from handrail.core.events import EventKind
-from handrail.core.expressions import UNKNOWN, descend
+from handrail.core.expressions import UNKNOWN, Scope, descend
 from handrail.core.identity import ToolContext
-from handrail.core.narrowing import in_common, masked
+from handrail.core.narrowing import HIDDEN, in_common, masked
+from handrail.core.reasons import Reason
 from handrail.core.runs import Request, RequestKind
+from handrail.core.slots import Slot, approval_slot, call_slot
 from handrail.core.threads import Caller, Thread
-from handrail.nodes import deployed
-from handrail.nodes.context import ActiveRun
-from handrail.nodes.plan import Plan
-from handrail.nodes.resolvers import RuleScope, VisitScope
 from handrail.storage import audit, requests
 from handrail.storage.audit import AuditEvent
 from handrail.storage.business_keys import Rule
+from handrail.storage.calls import StoredCall
 from handrail.storage.ledger import Write
 from handrail.storage.precedents import Precedents, Rerun
 from handrail.storage.requests import RequestRecord
+from handrail.tools.context import Place, RunContext
+from handrail.tools.rule_scope import RuleScope
 from handrail.tools.tool import Rules, Tool, failed
 from handrail.tools.validation import Checked, Mismatch
 
 Verdict = Literal["ok", "failed", "repeat", "bad_arguments", "refused", "rejected"]
-CORRECT_IT = "; correct them and call it again."
-REPEAT_NOTE = "This exact call has already been made, so it was not made again. This is its recorded result."
-DO_NOT_REPEAT = " Do not repeat it."
 
 
 def _over(args: Any, given: Any) -> Any:
@@ -41,66 +38,83 @@ def _over(args: Any, given: Any) -> Any:
     return given
 
 
-def without_advice(error: str) -> str:
-    """For a step, which has no model to take it."""
-    return error.removesuffix(CORRECT_IT).removesuffix(DO_NOT_REPEAT)
-
-
 @dataclass(frozen=True)
 class Outcome:
     result: dict[str, Any]
     args: dict[str, Any] | None
     """As they were validated and, if a person edited them, as they ran."""
     verdict: Verdict
-    note: str | None = None
+    reason: Reason | None = None
+    """Why it did not succeed."""
+    note: Reason | None = None
     mistake: bool = False
     """It was refused or it broke. An agent gets only so many of these in a row."""
     transient: bool = False
+    shown: str | None = None
+    """The text for the model, if that is not simply the envelope as JSON."""
+    visible: dict[str, Any] = field(default_factory=dict)
+    """Its `args` and `data` for the run's own user, where those differ."""
+
+    @property
+    def text(self) -> str:
+        """For a model."""
+        return self.shown or to_json(self.envelope)
+
+    @property
+    def envelope(self) -> dict[str, Any]:
+        return {key: self.result[key] for key in ("success", "data", "error")}
+
+
+class InForce(NamedTuple):
+    rules: Rules
+    scope: Scope | None = None
+    """For the names in them that the gate does not know itself."""
 
 
 class Refusal(Exception):
     """The gate does not let the call run. The message is for the model."""
 
-    def __init__(self, message: str, by_person: bool = False) -> None:
-        super().__init__(message)
-        self.by_person = by_person
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(str(reason))
+        self.reason, self.by_person = reason, reason.code in ("rejected", "expired")
 
 
 @dataclass(eq=False)
 class Call:
-    scope: VisitScope
-    plan: Plan
-    """The flow that declares the tool."""
+    run: RunContext
+    place: Place
     tool: Tool
-    position: str
     proposed: Any
     """The arguments as they were given, or a Mismatch if they could not even be read."""
-    undoes: str | None = None
+    rules_in_force: Sequence[InForce] = ()
+    """By default, the tool's own."""
+    run_parts: "Callable[[Call, str, Sequence[Rerun]], Awaitable[dict[str, Any]]] | None" = None
+    """Runs a composite tool under a path, and returns its result."""
+    undoes: Slot | None = None
     hidden: Sequence[str] = ()
     """The arguments that were filled from what another tool's `fields` hides."""
-    rerun: Rerun | None = None
-    """Set if it is in a turn that the model is repeating."""
     # The gate's stages fill in the rest.
     checked: Checked | None = None
     problem: str = ""
     past: Precedents = field(default_factory=Precedents)
-    note: str | None = None
+    note: Reason | None = None
     is_decided: bool = False
     is_repeat: bool = False
-    has_intent: bool = False
+    lookups: Mapping[str, Sequence[StoredCall]] = field(default_factory=dict)
+    """The earlier calls that its rules read."""
+    reporter: Any = None
+    """LangChain's handle on it, once callbacks have heard of its start."""
     is_audited: bool = False
     sent_at: float | None = None
     thread: Thread | None = None
     """Reserved for its next attempt."""
 
     def __post_init__(self) -> None:
-        # What was proposed is part of the slot, so that a fork which proposes something else in the same
-        # place does not inherit this call's approval or result.
         proposal = None if isinstance(self.proposed, Mismatch) else self.proposed
-        fingerprint = digest(self.tool.name, proposal)[:12]
-        self.slot = f"{self.scope.frame.path}{self.scope.visit.id}/{self.position}~{fingerprint}"
+        self.slot = call_slot(self.place.visit, self.place.position, self.tool.name, proposal)
+        self.rules_in_force = self.rules_in_force or [InForce(self.tool.rules)]
         self.validate(self.proposed)
-        if self.scope.frame.is_hidden:
+        if self.place.is_hidden:
             self.hidden = list(self.args)
 
     def validate(self, arguments: Any) -> None:
@@ -117,7 +131,7 @@ class Call:
                 self.tool.name, self.args if self.checked.intended is None else self.checked.intended
             )
         except Mismatch as mismatch:
-            self.problem = f"The arguments for {self.tool.name} are wrong ({mismatch}){CORRECT_IT}"
+            self.problem = str(mismatch)
 
     def pin(self, args: dict[str, Any], expected: str | None) -> bool:
         """Go back to arguments that were approved or begun, should defaults have come out differently."""
@@ -131,14 +145,6 @@ class Call:
 
     def _has(self, args: dict[str, Any]) -> bool:
         return self.checked is not None and digest(self.args) == digest(args)
-
-    @property
-    def run(self) -> ActiveRun:
-        return self.scope.frame.run
-
-    @property
-    def node(self) -> str:
-        return self.scope.visit.node
 
     @property
     def args(self) -> dict[str, Any]:
@@ -169,15 +175,12 @@ class Call:
     def omitted(self) -> list[str]:
         return [name for name in self.tool.arguments.schema.get("properties", ()) if name not in self.args]
 
-    @cached_property
-    def rules_in_force(self) -> list[tuple[Rules, VisitScope]]:
-        return list(rules_in_force(self.scope, self.plan, self.tool))
-
     def emit(self, kind: EventKind, visible: dict[str, Any], /, **data: Any) -> None:
-        self.scope.frame.emit(kind, self.scope.visit, visible, call=self.slot, tool=self.tool.name, **data)
+        place, names = self.place, {"call": self.slot, "tool": self.tool.name}
+        self.run.emit(kind, place.node, visible, place.is_hidden, visit=place.visit, **names, **data)
 
-    def rule_scope(self, home: VisitScope) -> RuleScope:
-        return RuleScope(home, self.scope, self.args, self.omitted)
+    def rule_scope(self, around: Scope | None) -> RuleScope:
+        return RuleScope(self.args, self.omitted, self.run.record.identity, self.lookups, around)
 
     def context(self, slot: str) -> ToolContext:
         record, identity = self.run.record, self.run.record.identity
@@ -198,20 +201,23 @@ class Call:
         changed = {name: value for name, value in self.given.items() if args.get(name, value) != value}
         return Write(
             self.run.record.key, self.slot, self.tool.name, str(self.digest), args, self.tool.full_name,
-            self.plan.file, self.node, self.scope.frame.item_path, self.undoes, self.tool.flow is not None,
+            self.place.flow, self.place.node, self.place.item, self.undoes, self.tool.flow is not None,
             rules.idempotent, self.approvers, self.fields, self.hidden, changed or None,
         )  # fmt: skip
 
-    def request(self, kind: RequestKind, reason: str) -> RequestRecord:
+    def request(self, kind: RequestKind, reason: Reason) -> RequestRecord:
         timeouts = (rules.approval_timeout for rules, _ in self.rules_in_force if rules.approval_timeout)
         timeout = min(timeouts, default=None) if kind == "approval" else None
+        visible = {"args": self.visible_args} if self.hidden else {}
+        if kind == "question" and "question" in self.hidden:
+            visible["values"] = {"text": HIDDEN}
         request = Request(
-            requests.new_id(), kind, self.node, reason, self.tool.name, self.args, self.approvers,
-            timeout and time.time() + timeout, {"args": self.visible_args} if self.hidden else {},
+            requests.new_id(), kind, self.place.node, str(reason), self.tool.name, self.args, self.approvers,
+            timeout and time.time() + timeout, visible, reason.code, reason.values,
         )  # fmt: skip
         return RequestRecord(
-            request, self.run.record.key, self.slot + requests.ASKED_AGAIN * len(self.past.approvals), self.digest,
-            self.tool.name, (self.plan.file, self.tool.full_name), self.given if kind == "approval" else None,
+            request, self.run.record.key, approval_slot(self.slot, len(self.past.approvals)), self.digest,
+            self.tool.name, (self.place.flow, self.tool.full_name), self.given if kind == "approval" else None,
             similar=[each.key.folded for each in self.past.similar],
         )  # fmt: skip
 
@@ -223,10 +229,10 @@ class Call:
         return audit.event(
             self.run.record.key,
             "refusal" if verdict in ("bad_arguments", "refused", "rejected") else "tool",
-            self.node,
+            self.place.node,
             self.tool.full_name,
             verdict,
-            step=self.scope.frame.step,
+            step=self.place.step,
             seconds=None if self.sent_at is None else time.monotonic() - self.sent_at,
             payload=payload,
             kept={path: value for path, value in named if value is not UNKNOWN},
@@ -234,27 +240,11 @@ class Call:
 
     def outcome(self, result: dict[str, Any], mistake: bool = False, transient: bool = False) -> Outcome:
         verdict: Verdict = "repeat" if self.is_repeat else "ok" if result["success"] else "failed"
-        note = REPEAT_NOTE if self.is_repeat else self.note
-        return Outcome(result, self.checked and self.checked.plain, verdict, note, mistake, transient)
+        note = Reason("repeat") if self.is_repeat else self.note
+        reason = None if result["success"] else Reason("tool_failed", {"text": result["error"]})
+        return Outcome(result, self.checked and self.checked.plain, verdict, reason, note, mistake, transient)
 
     def refused(self, refusal: Refusal) -> Outcome:
         verdict: Verdict = "rejected" if refusal.by_person else "refused" if self.checked else "bad_arguments"
-        return replace(self.outcome(failed(str(refusal)), mistake=not refusal.by_person), verdict=verdict)
-
-
-def rules_in_force(scope: VisitScope, plan: Plan, tool: Tool) -> Iterator[tuple[Rules, VisitScope]]:
-    """The tool's own rules, those of the flows around the call, and both as they are deployed now."""
-    run = scope.frame.run
-    yield tool.rules, scope
-    homes, outer = {plan.file: scope}, scope.outer
-    while outer:
-        caller = outer.frame.plan
-        if caller.file not in homes:
-            homes[caller.file] = outer
-            if tool.name in caller.guarded and (rules := deployed.rules_in(caller, tool.full_name)):
-                yield rules, outer
-        outer = outer.outer
-    if run.plan is not (root := run.services.deployed):
-        found = deployed.tool_binding(root, plan.file, scope.frame.path, tool.full_name)
-        for now, rules in deployed.tool_rules(found, tool.full_name):
-            yield rules, homes.get(now.file, scope)
+        outcome = self.outcome(failed(str(refusal)), mistake=not refusal.by_person)
+        return replace(outcome, verdict=verdict, reason=refusal.reason)

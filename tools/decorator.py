@@ -1,12 +1,17 @@
-"""`@tool`. It only marks the function; the compiler reads and checks the keys."""
+"""`@tool`. It marks the function; the compiler reads and checks the keys."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any, TypeVar, overload
 
+from handrail.core.risk import Risk
+from handrail.tools.unguarded import unwatched, watch_langchain_tool, watched
+
 F = TypeVar("F")
+_GUARDS = ("permission", "allow", "approval", "fields")
 MARK = "__handrail_tools__"
 
 
@@ -28,8 +33,12 @@ def tool(name: Any = None, /, **keys: Any) -> Any:
 
     def mark(target: Any, name: str | None) -> Any:
         declaration = Declaration({"name": name or default_name(target), **keys}, file, line)
-        vars(target)[MARK] = [*declarations(target), declaration]
-        return target
+        vars(target)[MARK] = vars(unwatched(target))[MARK] = [*declarations(target), declaration]
+        if keys.get("risk") == Risk.READ_ONLY and not any(map(keys.get, _GUARDS)):
+            return target
+        if is_langchain_tool(target):
+            watch_langchain_tool(target, declaration.keys["name"])
+        return watched(target, declaration.keys["name"]) if inspect.isroutine(target) else target
 
     if isinstance(name, str | None):
         return lambda target: mark(target, name)

@@ -8,15 +8,16 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from handrail.core.errors import HandrailError
+from handrail.core.reasons import Reason
 from handrail.core.retrying import with_retries
 from handrail.core.runs import Status
 from handrail.core.signals import Failure, Pause
-from handrail.nodes.subgraphs import run_child, visible_input
+from handrail.core.slots import inner_path
 from handrail.storage import ledger, queue, requests
 from handrail.storage.ledger import Write
 from handrail.storage.precedents import Rerun
 from handrail.storage.requests import RequestRecord
-from handrail.tools import approval, attempts
+from handrail.tools import approval, attempts, callbacks
 from handrail.tools.builtin import ASK_HUMAN
 from handrail.tools.call import Call, Outcome
 from handrail.tools.tool import Crashed, Unavailable, failed, succeeded
@@ -31,6 +32,10 @@ async def run(call: Call) -> Outcome | None:
     tool = call.tool
     if tool is ASK_HUMAN:
         return await _ask(call)
+    if not tool.rules.writes:  # a write's intent does this itself
+        await call.run.lease.save_facts()
+    if not tool.calls_back:
+        await callbacks.report_start(call)
     call.sent_at = time.monotonic()
     call.emit("tool_started", {"args": call.visible_args} if call.hidden else {}, args=call.args)
     try:
@@ -40,14 +45,14 @@ async def run(call: Call) -> Outcome | None:
     except (Unavailable, Crashed) as error:
         return call.outcome(failed(f"{tool.name} failed: {error}."), mistake=True, transient=True)
     write = call.intent()
-    call.scope.frame.become(Status.TOOL_RUNNING)
+    call.run.lease.become(Status.TOOL_RUNNING, call.place.step)
     if not await _begin(call, write):
         return None
-    call.has_intent = call.is_audited = True
+    call.is_audited = True
     try:
         return call.outcome(await _send(call, write))
     except Crashed as error:
-        return call.outcome(await _settle(call, write, str(error), tool.rules.retries))
+        return call.outcome(await _settle(call, write, Reason.other(error), tool.rules.retries))
 
 
 async def _begin(call: Call, write: Write) -> bool:
@@ -62,7 +67,7 @@ async def _begin(call: Call, write: Write) -> bool:
         try:
             tenant = run.record.identity.tenant
             if run.record.direct:
-                run.lease.with_next_write(queue.check_on, write.run_key, call.tool.rules.timeout + 1)
+                run.lease.deferred.add(queue.check_on, write.run_key, call.tool.rules.timeout + 1)
             has_begun = await run.lease.write(ledger.begin, write, tenant, call.once_per, accepted)
         finally:
             run.record.usage.tool_calls -= not has_begun
@@ -72,7 +77,7 @@ async def _begin(call: Call, write: Write) -> bool:
         with suppress(HandrailError):
             if await committing:
                 run.record.usage.tool_calls -= 1
-                await run.services.database.write(ledger.withdraw, write)
+                await run.database.write(ledger.withdraw, write)
 
     committing = asyncio.ensure_future(commit())
     try:
@@ -117,11 +122,11 @@ async def _result_of(call: Call, write: Write) -> dict[str, Any]:
         return write.result
     if call.tool.flow:  # each of its parts has an entry of its own, so it can simply go on
         return await _send(call, write)
-    return await _settle(call, write, "the process stopped while it was running", call.tool.rules.retries + 1)
+    return await _settle(call, write, Reason("process_stopped"), call.tool.rules.retries + 1)
 
 
 async def _ask(call: Call) -> Outcome:
-    record = await call.run.ask(call.request("question", call.args["question"]))
+    record = await call.run.ask(call.request("question", Reason("question", {"text": call.args["question"]})))
     if record.decision is None:
         raise Pause(record.id)
     return call.outcome(
@@ -130,14 +135,14 @@ async def _ask(call: Call) -> Outcome:
 
 
 async def _read(call: Call) -> Outcome:
-    tool, cache = call.tool, call.run.services.cache
+    tool, cache = call.tool, call.run.shared.cache
     key = tool.rules.cache and cache.key(
-        call.run.record.identity, call.plan.file, tool.full_name, call.digest
+        call.run.record.identity, call.place.flow, tool.full_name, call.digest
     )
     if key and (result := cache.get(key)):
         return call.outcome(result)
     if tool.flow:
-        result = await _run_flow(call, f"{call.slot}>")
+        result = await _run_flow(call, inner_path(call.slot))
     else:
         result = await _with_retries(call, lambda: attempts.read(call))
     if key and tool.rules.cache and result["success"]:
@@ -158,7 +163,7 @@ async def _with_retries(call: Call, work: Callable[[], Awaitable[T]]) -> T:
 async def _send(call: Call, write: Write) -> dict[str, Any]:
     if not call.tool.flow:
         return await attempts.write(call, write)
-    failed_calls = await call.run.services.database.read(ledger.failed_before, write)
+    failed_calls = await call.run.database.read(ledger.failed_before, write)
     again = Rerun(write.inner_path, tuple(each.inner_path for each in failed_calls))
     result = await _run_flow(call, write.inner_path, *[again] * bool(failed_calls))
     await attempts.record_result(call, write, result)
@@ -166,30 +171,18 @@ async def _send(call: Call, write: Write) -> dict[str, Any]:
 
 
 async def _run_flow(call: Call, path: str, *reruns: Rerun) -> dict[str, Any]:
-    flow, frame = call.tool.flow, call.scope.frame
-    assert flow
+    assert call.run_parts
     try:
-        given, visible = (
-            call.args if flow.input else call.args["input"],
-            visible_input(flow, call.args, call.hidden),
-        )
-        ending = await run_child(
-            frame, call.scope.visit, flow, path, given, visible=visible, reruns=(*reruns, *frame.reruns),
-            is_hidden=frame.is_hidden or bool(call.fields),
-        )  # fmt: skip
-        details = ending.details()
-        return succeeded(details.pop("result")) | details
+        return await call.run_parts(call, path, reruns)
     except Failure as failure:
         if failure.trigger != "tool_error":
             raise
-        return failed(
-            f"It stopped at its first failure, after running the steps before it: {failure.message}"
-        )
+        return failed(f"It stopped at its first failure, after running the steps before it: {failure}")
 
 
-async def _settle(call: Call, write: Write, cause: str, retries: int) -> dict[str, Any]:
+async def _settle(call: Call, write: Write, cause: Reason, retries: int) -> dict[str, Any]:
     """A write may or may not have happened. Only its own late result, its key or a person can say."""
-    database, lease, rules = call.run.services.database, call.run.lease, call.tool.rules
+    database, lease, rules = call.run.database, call.run.lease, call.tool.rules
     while (write := await database.read(ledger.current, write)).result is None:
         asked = await database.read(requests.at, write.run_key, write.attempt_slot, "outcome_unknown")
         if rules.idempotent and write.idempotent and retries > 0 and asked is None:
@@ -204,13 +197,11 @@ async def _settle(call: Call, write: Write, cause: str, retries: int) -> dict[st
             continue
         write = replace(write, attempt=write.attempt + 1)
         if await lease.write(ledger.begin_again, write):
-            cause = (
-                await _send_again(call, write, in_doubt) if is_free else "its last attempt is still running"
-            )
+            cause = await _send_again(call, write, in_doubt) if is_free else Reason("still_running")
     return write.result
 
 
-async def _person_says_retry(call: Call, write: Write, asked: RequestRecord | None, cause: str) -> bool:
+async def _person_says_retry(call: Call, write: Write, asked: RequestRecord | None, cause: Reason) -> bool:
     """False if the ledger has a result by now."""
     if asked is None:
         new_id, write = (
@@ -226,21 +217,21 @@ async def _person_says_retry(call: Call, write: Write, asked: RequestRecord | No
     if asked.decision == "done":
         await attempts.record_result(call, write, succeeded(asked.value))
     elif asked.decision != "retry":
-        now = await call.run.services.database.read(ledger.current, write)
+        now = await call.run.database.read(ledger.current, write)
         if asked.decision == "abort" or now.result is None:
             who = asked.decided_by if asked.decision == "abort" else "Handrail"
-            raise Failure("abort", f"{who} aborted the run while the outcome of {write.tool} was unknown")
+            raise Failure("abort", Reason("aborted_in_doubt", {"by": who, "tool": write.tool}))
     return asked.decision == "retry"
 
 
-async def _send_again(call: Call, write: Write, in_doubt: bool) -> str:
+async def _send_again(call: Call, write: Write, in_doubt: bool) -> Reason:
     """Returns why the outcome is still unknown, if it is."""
     call.validate(call.given)  # afresh, since the last attempt may have changed what it was given
     if not call.pin(write.args, write.digest):
-        return "the tool no longer takes these arguments, so it was not tried again"
+        return Reason.other("the tool no longer takes these arguments, so it was not tried again")
     try:
         await _prepare(call)
         await attempts.write(call, write, in_doubt)
     except (Unavailable, Crashed) as error:
-        return str(error)
-    return "a later attempt has begun"
+        return Reason.other(error)
+    return Reason.other("a later attempt has begun")

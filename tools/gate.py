@@ -1,24 +1,53 @@
-"""The one gate that every tool call passes, from an agent, a step, a composite tool or an undo."""
+"""The one gate that every tool call passes, whoever makes it."""
 
 from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import replace
 
-from handrail.core.data import to_json
-from handrail.core.narrowing import masked
+from handrail.core.narrowing import masked, visible_data
+from handrail.core.reasons import Code, Reason
 from handrail.core.risk import Risk
 from handrail.core.signals import Pause
-from handrail.core.text import listing
-from handrail.storage import ledger, precedents
+from handrail.core.tracing import span
+from handrail.storage import calls, precedents
 from handrail.storage.ledger import Write
-from handrail.tools import approval, attempts, execution
+from handrail.tools import approval, attempts, callbacks, execution
 from handrail.tools.call import Call, Outcome, Refusal
+from handrail.tools.presentation import present
 from handrail.tools.tool import logical_name
-
-ONLY_ONCE = "runs only once for the same"
-_UNKNOWN = "needs a value that has not been looked up for these arguments, or that cannot be compared"
 
 
 async def call_tool(call: Call) -> Outcome:
     """Raises Pause when a person is needed. Calling again later takes up where this left off."""
+    with span("execute_tool", call.tool.name) as attributes:
+        try:
+            outcome = await _settled(call)
+        except BaseException as stop:
+            await callbacks.report_stop(call, stop)
+            raise
+        attributes |= {
+            "gen_ai.agent.name": call.place.node,
+            "error.type": None if outcome.result["success"] else outcome.verdict,
+        }
+    visible = {"args": masked(outcome.args, call.hidden)} if call.hidden and outcome.args else {}
+    if (data := visible_data(outcome.result, call.fields)) is not outcome.result["data"]:
+        visible["data"] = data
+    result, run = outcome.envelope, call.run
+    why, note = outcome.reason.as_data() if outcome.reason else {"code": None, "values": {}}, outcome.note
+    call.emit(
+        "tool_finished", visible, args=outcome.args, outcome=outcome.verdict, note=note and str(note),
+        note_code=note and note.code, **result, **why,
+    )  # fmt: skip
+    if outcome.args is not None:
+        stored = calls.StoredCall(outcome.args, call.omitted, result)
+        run.lease.deferred.add(
+            calls.record, run.record.key, call.tool.name, call.place.visit, call.slot, stored
+        )
+    outcome = replace(outcome, visible=visible, shown=await present(call, outcome))
+    await callbacks.report_end(call, outcome)
+    return outcome
+
+
+async def _settled(call: Call) -> Outcome:
     outcome = None
     while outcome is None:
         async with _turn_among_equals(call):
@@ -42,6 +71,7 @@ async def _stages(call: Call) -> Outcome | None:
         return None
     check_permission(call)
     check_arguments(call)
+    check_state(call)
     if twin := earlier_twin(call):
         return await execution.repeat(call, twin)
     check_allow(call)
@@ -55,7 +85,7 @@ async def ask_ahead(call: Call) -> list[str]:
     try:
         await recall(call)
         if not (call.past.own or call.past.approval or earlier_twin(call)):
-            for check in (check_permission, check_arguments, check_allow, check_once_per):
+            for check in (check_permission, check_arguments, check_state, check_allow, check_once_per):
                 check(call)
             await approval.require(call)
     except Pause as pause:
@@ -71,53 +101,59 @@ def _turn_among_equals(call: Call) -> AbstractAsyncContextManager[object]:
 
 
 async def recall(call: Call) -> None:
+    run, place, tool = call.run, call.place, call.tool
+    if read := {
+        str(path[1]) for rules, _ in call.rules_in_force for path in rules.reads if path[0] == "calls"
+    }:
+        call.lookups = await run.lease.read(calls.find, run.record.key, read, [place.visit, *place.earlier])
     if not any(rules.may_need_person for rules, _ in call.rules_in_force):
         return
-    frame, services, tool = call.scope.frame, call.run.services, call.tool
-    reruns = [call.rerun, *frame.reruns] if call.rerun else frame.reruns
     undo = tool.rules.undo and logical_name(tool.rules.undo)
     query = precedents.Query(
-        call.slot, tool.name, call.digest, call.args, frame.item_path, call.once_per, reruns, undo
+        call.slot, tool.name, call.digest, call.args, place.item, call.once_per, place.reruns, undo
     )
-    call.past = await services.database.read(precedents.find, call.run.record, query)
-    deployed = services.deployed
-    own_rules = {rule for name, rule in deployed.once_rules if name == tool.name}
+    call.past = await run.database.read(precedents.find, run.record, query)
+    own_rules = {rule for name, rule in run.shared.once_rules if name == tool.name}
     if call.digest and not call.past.own and not own_rules <= call.past.declared_rules:
         # A process with an older text of the flow has started since, and its writes took no keys.
-        await services.database.write(ledger.declare_keys, deployed.declarer, deployed.once_rules)
-        call.past = await services.database.read(precedents.find, call.run.record, query)
+        await run.shared.declare_keys(again=True)
+        call.past = await run.database.read(precedents.find, run.record, query)
+
+
+def check_state(call: Call) -> None:
+    """An edit may have forged a result that a rule reads, or skipped a review."""
+    if call.place.is_edited and any(rules.may_need_person or rules.allow for rules, _ in call.rules_in_force):
+        raise Refusal(Reason("state_edited", {"tool": call.tool.name}))
 
 
 def check_arguments(call: Call) -> None:
     if call.checked is None:
-        raise Refusal(call.problem)
+        raise Refusal(Reason("bad_arguments", {"tool": call.tool.name, "problem": call.problem}))
 
 
 def check_permission(call: Call) -> None:
     for rules, _ in call.rules_in_force:
         for permission in rules.permission:
             if not call.run.record.identity.holds(permission):
-                raise Refusal(
-                    f"This user lacks the permission '{permission}', so {call.tool.name} cannot be used."
-                )
+                raise Refusal(Reason("no_permission", {"tool": call.tool.name, "permission": permission}))
 
 
 def check_allow(call: Call) -> None:
     for rules, home in call.rules_in_force:
         for condition in rules.allow:
             if not (verdict := condition.test(call.rule_scope(home))):
-                why = "is not met" if verdict is False else _UNKNOWN
-                raise Refusal(f"{call.tool.name} was refused, because its rule `{condition.text}` {why}.")
+                code: Code = "rule_not_met" if verdict is False else "rule_undecided"
+                raise Refusal(Reason(code, {"tool": call.tool.name, "rule": condition.text}))
 
 
 def check_once_per(call: Call) -> None:
     if call.past.taken and call.tool.rules.writes:
         key, holder = call.past.taken
-        refusal = f"{call.tool.name} {ONLY_ONCE} {listing(key.rule)}, and this one is already taken"
-        if holder:
-            outcome = "has no known outcome yet" if holder.result is None else "has already run"
-            refusal += f" by a call with {to_json(masked(holder.args, holder.hidden))}, which {outcome}"
-        raise Refusal(f"{refusal}.")
+        values = {"tool": call.tool.name, "key": list(key.rule)}
+        if not holder:
+            raise Refusal(Reason("key_taken", values))
+        code: Code = "key_in_doubt" if holder.result is None else "key_used"
+        raise Refusal(Reason(code, values | {"args": masked(holder.args, holder.hidden)}))
 
 
 def earlier_twin(call: Call) -> Write | None:

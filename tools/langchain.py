@@ -68,7 +68,7 @@ def langchain_tool(
         # `run` rather than `invoke`, which takes arguments holding "type": "tool_call" for an envelope.
         return (call.run if blocking else call.arun)(args, config=config, callbacks=config["callbacks"])
 
-    return Tool(full_name, source, tool.description, shape, rules, run, blocking=blocking)
+    return Tool(full_name, source, tool.description, shape, rules, run, blocking=blocking, calls_back=True)
 
 
 def _function_of(tool: BaseTool) -> Function:

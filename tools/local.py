@@ -15,6 +15,7 @@ from handrail.core.identity import ToolContext
 from handrail.tools.injection import BadTool, Injected, injected_in
 from handrail.tools.schemas import Schema
 from handrail.tools.tool import Rules, Tool
+from handrail.tools.unguarded import unwatched
 from handrail.tools.validation import ModelShape, SchemaShape, Shape, schema_of
 
 
@@ -31,7 +32,7 @@ class Function:
 
     @classmethod
     def of(cls, target: Callable[..., Any]) -> Self:
-        target = _without_second_validation(target)
+        target = _without_second_validation(unwatched(target))
         body: Any = target.func if isinstance(target, partial) else target
         body = body if inspect.isroutine(body) else type(body).__call__
         for each in (body, inspect.unwrap(body)):
@@ -70,7 +71,7 @@ class Function:
 def _without_second_validation(target: Any) -> Any:
     """pydantic's `validate_call` would validate again what the gate has, and could change it again."""
     if isinstance(target, partial):
-        return partial(_without_second_validation(target.func), *target.args, **target.keywords)
+        return partial(_without_second_validation(unwatched(target.func)), *target.args, **target.keywords)
     raw: Callable[..., Any] | None = getattr(target, "raw_function", None)
     if raw is None:
         return target

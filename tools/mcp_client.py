@@ -20,7 +20,7 @@ from handrail.core.identity import Identity, ToolContext
 from handrail.core.loop_resource import LoopResource
 from handrail.core.risk import Risk
 from handrail.core.text import shorten
-from handrail.tools.servers import Server
+from handrail.tools.mcp_settings import ServerSettings
 from handrail.tools.tool import Crashed, Rules, Tool, Unavailable
 from handrail.tools.validation import SchemaShape
 
@@ -76,7 +76,7 @@ class _Link:
 
 
 class Client:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ServerSettings) -> None:
         self._server = server
         self._links: dict[str | None, LoopResource[_Link]] = {}
 

@@ -24,7 +24,7 @@ async def present(call: Call, outcome: Outcome) -> str | None:
         data = by_parts or await _summarize(visible_data(recorded, call.fields), rules, call.caller)
         shown = result if data == result["data"] else result | {"data": data}
     if note:
-        shown = {"note": note} | shown
+        shown = {"note": str(note)} | shown
     text = to_json(shown)
     if len(text) > rules.max_chars:
         return (

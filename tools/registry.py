@@ -9,7 +9,7 @@ from typing import Any
 from handrail.core.data import digest
 from handrail.core.identity import Identity
 from handrail.core.text import suggest
-from handrail.tools.servers import Server
+from handrail.tools.source import Source
 from handrail.tools.tool import Rules, Tool, Unavailable, logical_name
 
 Bindings = dict[str, str]
@@ -21,7 +21,7 @@ class RemoteTool:
     """A tool on an MCP server, or with a `*` at the end of both names, all that match."""
 
     full_name: str
-    server: Server
+    server: Source
     remote_name: str
     rules: Rules
     description: str | None = None
@@ -94,7 +94,7 @@ class Registry:
         """Raises Unavailable if a server with a wildcard cannot be asked."""
         bindings = self.versions_for(identity)
         for entry in self.wildcards:
-            listed = await entry.server.client.tools(identity.tenant, fresh=True)
+            listed = await entry.server.listing(identity.tenant, fresh=True)
             bindings = {name: name for name in self.matches(entry, listed)} | bindings
         return bindings
 
@@ -126,16 +126,16 @@ class Registry:
             raise Unavailable(f"the tool {full_name} is no longer declared")
         if isinstance(entry, Tool):
             return entry
-        listed = await entry.server.client.tools(tenant)
+        listed = await entry.server.listing(tenant)
         if entry.remote_name not in listed:
-            listed = await entry.server.client.tools(tenant, fresh=True)
+            listed = await entry.server.listing(tenant, fresh=True)
         if (remote := listed.get(entry.remote_name)) is None:
             hint = suggest(entry.remote_name, listed, "it has")
             raise Unavailable(
                 f"the MCP server '{entry.server.name}' has no tool '{entry.remote_name}'; {hint}"
             )
-        key = entry.full_name, tenant if entry.server.tenant_headers else ""
+        key = entry.full_name, tenant if entry.server.is_per_tenant else ""
         if key not in self._built or self._built[key][0] is not remote:
-            tool = entry.server.client.tool(entry.full_name, remote, entry.rules, entry.description)
+            tool = entry.server.tool(entry.full_name, remote, entry.rules, entry.description)
             self._built[key] = remote, tool
         return self._built[key][1]

@@ -106,3 +106,10 @@ def lets_in_other_names(schema: Any) -> bool:
         return True
     inner = schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ()
     return any(map(lets_in_other_names, inner))
+
+
+def as_parameters(schema: Schema) -> Schema:
+    """A tool's arguments, as a model is told of them."""
+    return {"type": "object", "properties": {}} | {
+        key: value for key, value in schema.items() if key != "$schema"
+    }

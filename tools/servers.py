@@ -1,40 +1,33 @@
-"""What a flow says about an MCP server. Connecting is left to `mcp_client`, which is slow to import."""
+"""An MCP server as a source of tools. Connecting is left to `mcp_client`, which is slow to import."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from handrail.tools.mcp_settings import ServerSettings
+from handrail.tools.tool import Rules, Tool
 
 if TYPE_CHECKING:
     from handrail.tools.mcp_client import Client
 
 
-@dataclass(frozen=True, eq=False)
-class Server:
-    """Texts still hold their `${VAR}`s."""
+class Server(ServerSettings):
+    @property
+    def is_per_tenant(self) -> bool:
+        return bool(self.tenant_headers)
 
-    name: str
-    folder: Path
-    transport: str
-    connect_timeout: float
-    identity: bool = False
-    url: str = ""
-    headers: dict[str, str] = field(default_factory=dict)
-    tenant_headers: dict[str, dict[str, str]] = field(default_factory=dict)
-    command: str = ""
-    args: tuple[str, ...] = ()
-    env: dict[str, str] = field(default_factory=dict)
+    async def listing(self, tenant: str, fresh: bool = False) -> Mapping[str, Any]:
+        return await self._client.tools(tenant, fresh)
 
-    def settings(self, tenant: str) -> list[str]:
-        headers = self.headers | self.tenant_headers.get(tenant, {})
-        return [self.url, self.command, *self.args, *self.env.values(), *headers.values()]
+    def tool(self, full_name: str, listed: Any, rules: Rules, description: str | None) -> Tool:
+        return self._client.tool(full_name, listed, rules, description)
+
+    async def close(self) -> None:
+        if "_client" in vars(self):
+            await self._client.close()
 
     @cached_property
-    def client(self) -> "Client":
+    def _client(self) -> "Client":
         from handrail.tools.mcp_client import Client
 
         return Client(self)
-
-    async def close(self) -> None:
-        if "client" in vars(self):
-            await self.client.close()

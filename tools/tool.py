@@ -2,17 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
 from handrail.core.expressions import Condition, Parts
 from handrail.core.identity import Identity, ToolContext
 from handrail.core.risk import Risk
 from handrail.tools.schemas import Schema
 from handrail.tools.validation import Shape
-
-if TYPE_CHECKING:
-    from handrail.nodes.plan import Plan
-    from handrail.tools.call import Call
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ class Rules:
     def writes(self) -> bool:
         return self.risk is not Risk.READ_ONLY
 
-    @property
+    @cached_property
     def reads(self) -> set[Parts]:
         """The paths in its conditions."""
         conditions = (each for each in (*self.allow, self.approval) if not isinstance(each, bool | None))
@@ -70,14 +67,17 @@ class Tool:
     rules: Rules
     run: Callable[[dict[str, Any], ToolContext], Any] | None = None
     """Returns the data, or an awaitable of it. Composite and built-in tools have none."""
-    flow: "Plan | None" = None
-    built_in: "Callable[[Call], Awaitable[Any]] | None" = None
-    """In place of `run`, for a tool that needs the run itself."""
+    flow: object = None
+    """Of a composite tool. The gate hands it back to its caller to be run."""
+    built_in: Callable[[Any], Awaitable[Any]] | None = None
+    """In place of `run`, for a tool that needs the `Call` itself."""
     returns: Schema | None = None
     blocking: bool = False
     """`run` is called in a thread, which nothing can stop."""
     reach: Callable[[Identity], Awaitable[None]] | None = None
     """Makes sure of the connection before an intent is recorded. Raises Unavailable."""
+    calls_back: bool = False
+    """When it runs, it tells LangChain's callbacks itself."""
 
     @property
     def name(self) -> str:

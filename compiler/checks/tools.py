@@ -10,7 +10,7 @@ from handrail.compiler.language.source import Text
 from handrail.compiler.topology import Topology
 from handrail.core.risk import Risk
 from handrail.core.text import listing, suggest
-from handrail.nodes.plan import UNDO
+from handrail.nodes.plan import UNDO, flow_of
 from handrail.tools.registry import RemoteTool
 from handrail.tools.schemas import resolve
 from handrail.tools.tool import Tool, logical_name
@@ -101,7 +101,7 @@ def _check_audited(draft: Draft, tool: Tool | RemoteTool, entry: ToolEntry) -> N
 
 
 def _check_composite(draft: Draft, tool: Tool, entry: ToolEntry) -> None:
-    plans = tool.flow.family() if tool.flow else []
+    plans = flow.family() if (flow := flow_of(tool)) else []
     parts = [part for plan in plans for node in plan.workers() for part in plan.tools_of(node)]
     if any(logical_name(part.full_name) == tool.name for part in parts):
         hint = "the ledger tells tools apart by name; rename one"

@@ -33,3 +33,19 @@ CREATE TABLE business_key_rules (
     flow_name TEXT NOT NULL,
     PRIMARY KEY (tool, arguments, flow_name)
 );
+
+-- Calls and their results, which tools' rules read.
+CREATE TABLE calls (
+    run_key  TEXT NOT NULL REFERENCES runs (key),
+    tool     TEXT NOT NULL,
+    visit    TEXT NOT NULL,            -- the path of the visit that made it
+    slot     TEXT NOT NULL,            -- without the visit
+    sequence INTEGER NOT NULL,         -- within the tool and the visit
+    body     BLOB NOT NULL,            -- deflated JSON
+    PRIMARY KEY (run_key, tool, visit, slot)
+);
+
+-- The key of the seals on its graph state.
+ALTER TABLE runs ADD COLUMN seal_key TEXT;
+-- For a run inside another graph: that graph's checkpoint, and the path of nodes to it.
+ALTER TABLE runs ADD COLUMN origin TEXT;

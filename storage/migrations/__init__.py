@@ -7,6 +7,8 @@ from importlib.resources import files
 from handrail.core.data import pack, preview, unpack
 from handrail.core.errors import StorageError
 from handrail.storage.database import Transaction, in_pages
+from handrail.storage.migrations.old_calls import fill_calls
+from handrail.storage.migrations.old_reasons import fill_reasons
 
 
 def migrations() -> list[str]:
@@ -51,4 +53,6 @@ def _fill_ledger(tx: Transaction) -> None:
     )
 
 
-_FILLS: dict[int, tuple[Callable[[Transaction], None], ...]] = {3: (_fill_previews, _fill_ledger)}
+_FILLS: dict[int, tuple[Callable[[Transaction], None], ...]] = {
+    3: (_fill_previews, _fill_ledger, fill_calls, fill_reasons)
+}

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import httpx
 from anyio.from_thread import start_blocking_portal
+from langchain_core.messages import AIMessage
 from langgraph.types import Command
 from langserve import RemoteRunnable
 from mcp import ClientSession
@@ -19,6 +20,7 @@ from typer.testing import CliRunner
 
 import handrail
 from handrail.cli.app import app
+from support.agents import tool_graph
 from support.project import HANDRAIL, wait_until
 from support.serving import Server, serve, settled
 from support.studio import dev_server
@@ -198,6 +200,44 @@ class Studio(Graph):
         return self.outcome([each["value"] for each in state.get("__interrupt__", ())], handle)
 
 
+class Gate(Graph):
+    """The write itself, from a graph of the app's own. Whoever answers its interrupt is signed in."""
+
+    def open(self):
+        gate = self.project.enter_context(handrail.gate("flow.yaml"))
+        self.graph = tool_graph(gate.tools)
+
+    def acts_as(self, person):
+        return person
+
+    def start(self, cell, given, person):
+        graph, name, args = self.graph, cell.tool, {"order_id": given["orders"][0], "amount": given["amount"]}
+        if cell.is_in_a_sub_flow:  # it is reached through a composite tool
+            whole = {"name": "whole", "flow": cell.own_flow, "risk": "write_reversible"}
+            rules = self.project.write(f"{uuid.uuid4()}.yaml", json.dumps({"flow": cell.name, "tool": whole}))
+            graph, name, args = (
+                tool_graph(self.project.enter_context(handrail.gate(rules)).tools),
+                "whole",
+                given,
+            )
+        turn = AIMessage("", tool_calls=[{"name": name, "args": args, "id": "1"}])
+        return self.advance((graph, str(uuid.uuid4())), person, {"messages": [("user", "pay"), turn]})
+
+    def decide(self, waiting, request, decision, person):
+        return self.advance(
+            waiting.handle, person, Command(resume={"request_id": request["id"], "decision": decision})
+        )
+
+    def advance(self, handle, person, given):
+        graph, thread = handle
+        state = graph.invoke(
+            given, {"configurable": {"thread_id": thread, "identity": handrail.Identity(*person)}}
+        )
+        if "__interrupt__" in state:
+            return self.outcome([each.value for each in state["__interrupt__"]], handle)
+        return Outcome([], json.loads(state["messages"][-1].content)["error"])
+
+
 class CommandLine(WayIn):
     at_once = 1  # it takes over standard output
     in_real_processes = ("permission_directly", "approver_in_a_sub_flow")
@@ -312,4 +352,4 @@ class Worker(Python):
         return Outcome.of(wait_until(at_rest))
 
 
-WAYS_IN = [Python, Graph, Studio, CommandLine, LangServe, TaskApi, McpFlow, McpTool, Worker]
+WAYS_IN = [Python, Graph, Studio, Gate, CommandLine, LangServe, TaskApi, McpFlow, McpTool, Worker]

@@ -1,6 +1,6 @@
-// What the API's codes and stock sentences are called on the screen.
+// What the API's codes are called on the screen.
 import { t } from "./i18n.js";
-import { own } from "./json.js";
+import { own, stringify } from "./json.js";
 
 /** A code's name and tone. One that a newer server brings is shown as it is. */
 const vocabulary = (entries) => (code) => {
@@ -83,50 +83,36 @@ export const nodeKind = vocabulary({
   fallback: [t("Fallback")],
 });
 
-// The sentences of nodes/tools/approval.py and execution.py. Any other is shown as it came.
-const SENTENCES = [
-  [
-    /^(.+); an equal call in this run has a request of its own$/s,
-    (first) => t("{first} An equal call in this run has its own request.", { first: sentence(first) }),
-  ],
-  [/^(\S+) always needs approval$/, (tool) => t("{tool} always needs approval.", { tool })],
-  [/^(\S+) cannot be undone$/, (tool) => t("{tool} cannot be undone.", { tool })],
-  [/^`(.+)` is true$/s, (rule) => t("The rule `{rule}` applies to this call.", { rule })],
-  [
-    /^`(.+)` depends on a missing value$/s,
-    (rule) => t("The rule `{rule}` depends on a missing value.", { rule }),
-  ],
-  [
-    /^earlier in this run, (\S+) with (.+) was (rejected|edited|left to expire)$/s,
-    (tool, args, how) => {
-      const went = { rejected: t("rejected"), edited: t("edited") }[how] ?? t("left to expire");
-      return t("Earlier in this run, {tool} with {args} was {went}.", { tool, args, went });
-    },
-  ],
-  [/^the same call succeeded in an/, () => t("The same call succeeded earlier in this conversation.")],
-  [/^the same call may have/, () => t("The same call may have succeeded earlier in this conversation.")],
-  [/^another for_each item has made/, () => t("Another item of the list has made the same call.")],
-  [/^this is a new write in a run/, () => t("This is a new write in a run forked from an earlier point.")],
-  [
-    /^(\S+) may or may not have happened: (.+)$/s,
-    (tool, cause) => t("{tool} may or may not have happened: {cause}", { tool, cause: sentence(cause) }),
-  ],
-  [/^the process stopped while it was running$/, () => t("the process stopped while it was running")],
-  [/^its last attempt is still running$/, () => t("its last attempt is still running")],
-  [/^A person changed the arguments to /, () => t("A person changed the arguments.")],
-  [/This exact call has already been made/, () => t("This call had been made already, so it was not made again.")],
-  [
-    /^A person rejected this call, .* Their reason: (.+)\. Do not repeat it\.$/s,
-    (reason) => t("A person rejected this call: {reason}", { reason }),
-  ],
-  [/^A person rejected this call/, () => t("A person rejected this call, so it was not run.")],
-  [/^Nobody approved this call in time/, () => t("Nobody approved this call in time, so it was not run.")],
-];
+// By the codes of core/reasons.py.
+const REASONS = {
+  always_asks: (values) => t("{tool} always needs approval.", values),
+  irreversible: (values) => t("{tool} cannot be undone.", values),
+  rule_applies: (values) => t("The rule `{rule}` applies to this call.", values),
+  rule_may_apply: (values) => t("The rule `{rule}` depends on a missing value.", values),
+  objected({ tool, args, decision }) {
+    const went = own({ reject: t("rejected"), edit: t("edited") }, decision) ?? t("left to expire");
+    return t("Earlier in this run, {tool} with {args} was {went}.", { tool, args: stringify(args), went });
+  },
+  done_in_thread: () => t("The same call succeeded earlier in this conversation."),
+  maybe_done_in_thread: () => t("The same call may have succeeded earlier in this conversation."),
+  done_by_item: () => t("Another item of the list has made the same call."),
+  forked: () => t("This is a new write in a run forked from an earlier point."),
+  outcome_unknown: ({ tool, cause }) =>
+    t("{tool} may or may not have happened: {cause}", { tool, cause: explain(cause, cause.values.text) }),
+  process_stopped: () => t("the process stopped while it was running"),
+  still_running: () => t("its last attempt is still running"),
+  edited: () => t("A person changed the arguments."),
+  repeat: () => t("This call had been made already, so it was not made again."),
+  rejected: ({ comment }) =>
+    comment
+      ? t("A person rejected this call: {reason}", { reason: stringify(comment) })
+      : t("A person rejected this call, so it was not run."),
+  expired: () => t("Nobody approved this call in time, so it was not run."),
+};
 
-export function sentence(english) {
-  for (const [pattern, say] of SENTENCES) {
-    const match = pattern.exec(english);
-    if (match) return say(...match.slice(1));
-  }
-  return english;
+/** A reason in the reader's language. Any other code is shown as the `english` that came with it. */
+export function explain({ code, values = {} }, english) {
+  const first = own(REASONS, code)?.(values);
+  if (!first) return english;
+  return values.also_asked ? t("{first} An equal call in this run has its own request.", { first }) : first;
 }

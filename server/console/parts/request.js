@@ -55,14 +55,10 @@ const CHOICES = {
   },
 };
 
-function reasonView({ kind, reason }) {
-  // Reviews and questions are in the words of the flow or the model, which are left alone.
-  const text = ["review", "question"].includes(kind) ? reason : words.sentence(reason);
-  return h(
-    "p.text",
-    {},
-    kind === "approval" && reason.startsWith("`") ? prose(text, revealed) : revealed(text),
-  );
+function reasonView(request) {
+  const text = words.explain(request, request.reason);
+  const quotesRule = ["rule_applies", "rule_may_apply"].includes(request.code);
+  return h("p.text", {}, quotesRule ? prose(text, revealed) : revealed(text));
 }
 
 /** `decide(decision, readValue)` does the sending. */

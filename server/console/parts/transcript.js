@@ -35,8 +35,8 @@ function toolRow(renderers) {
     fill(
       result,
       state === "ok" && call.data != null && resultView(renderers, call),
-      call.error && h("p.failure", {}, prose(words.sentence(call.error))),
-      call.note && h("p.muted", {}, words.sentence(call.note)),
+      call.error && h("p.failure", {}, prose(words.explain(call, call.error))),
+      call.note && h("p.muted", {}, words.explain({ code: call.note_code }, call.note)),
     );
   }
   return { node, show };

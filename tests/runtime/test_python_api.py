@@ -267,12 +267,7 @@ def test_options_that_would_do_nothing_are_refused(project, desk, options):
         desk.invoke("hi", **options)
 
 
-@pytest.mark.parametrize(("before", "during"), [((700, 10, 10), 50_000), ((900, 5, 5), 900)])
-def test_the_collectors_thresholds_are_put_back_and_a_programs_own_are_left_alone(project, before, during):
-    project.callback(gc.set_threshold, *gc.get_threshold())
-    gc.set_threshold(*before)
-    look = handrail.tool("look", risk="read_only")(lambda: gc.get_threshold()[0])
-    assert (
-        project.compile("{flow: f, step: {name: s, tool: look}}", tools=[look]).invoke("go").output == during
-    )
-    assert gc.get_threshold() == before
+def test_the_collectors_thresholds_are_the_programs_own(project):
+    look = handrail.tool("look", risk="read_only")(lambda: gc.get_threshold())
+    run = project.compile("{flow: f, step: {name: s, tool: look}}", tools=[look]).invoke("go")
+    assert tuple(run.output) == gc.get_threshold()

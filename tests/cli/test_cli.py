@@ -20,7 +20,17 @@ def shop(project):
 
 def test_a_large_refund_waits_and_a_new_process_pays_it_once(project, shop):
     waiting = project.json("run", "flow.yaml", "A-1002 never came", *AS_ANA, expect=3)
-    assert list(waiting) == ["run_id", "status", "output", "results", "pending", "error", "usage"]
+    assert list(waiting) == [
+        "run_id",
+        "status",
+        "output",
+        "results",
+        "pending",
+        "error",
+        "error_code",
+        "error_values",
+        "usage",
+    ]
     (request,) = waiting["pending"]
     assert (request["kind"], request["tool"], request["args"]) == (
         "approval",

@@ -135,7 +135,7 @@ def test_of_eight_processes_that_answer_at_once_one_wins(project):
     request = project.one_agent().invoke("go").pending[0]
     # Importing the tools is the last thing that each does before it decides.
     with (project.folder / "tools.py").open("a") as tools:
-        tools.write('\nimport handrail.cli.session, handrail.models.endpoint\nrecord("ready")\n')
+        tools.write('\nimport handrail.cli.running, handrail.models.endpoint\nrecord("ready")\n')
         tools.write(
             'while Path(os.environ["EFFECTS"]).read_text().count("ready") < 8:\n    time.sleep(0.002)\n'
         )

@@ -46,7 +46,7 @@ def test_the_refund_flow_runs_to_its_interrupt_and_on_and_going_back_does_not_pa
     assert "espresso" in ended["messages"][-1]["content"] and paid() == [(80000, "ana")]
 
     history = client.threads.get_history(thread, limit=100)
-    for node in ("cashier.approval", "cashier", "triage", "flow.start"):
+    for node in ("cashier.approval", "cashier", "triage", "__start__"):
         earlier = [state for state in history if state["next"] == [node]][-1]
         assert "__error__" not in run(checkpoint=earlier["checkpoint"])
         assert paid() == [(80000, "ana")]

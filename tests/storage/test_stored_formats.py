@@ -6,40 +6,15 @@
 
 import json
 import shutil
-import sqlite3
-from contextlib import closing
-from pathlib import Path
 
-import psycopg
 import pytest
 from langgraph.types import Command
 from support.project import call, result, say
+from support.stored import FIXTURES, WAITING, load
 
 from handrail.storage.migrations import migrations
-from handrail.storage.postgres import in_dialect
 
 pytestmark = pytest.mark.databases
-FIXTURES = Path(__file__).parent / "stored"
-WAITING = FIXTURES / "waiting"
-
-
-def load(project, dump):
-    """The dump is SQLite's. For PostgreSQL its rows go into the tables of that same version."""
-    with closing(sqlite3.connect(project.db)) as old:
-        old.executescript(dump.read_text("utf-8"))
-        if not project.postgres_url:
-            return
-        with psycopg.connect(project.postgres_url) as new:
-            new.execute("CREATE SCHEMA handrail; SET search_path = handrail")
-            for (statement,) in old.execute(
-                "SELECT sql FROM sqlite_master WHERE sql NOT NULL ORDER BY name <> 'flows', name <> 'runs', type DESC"
-            ):
-                new.execute(in_dialect(statement))
-            for (table,) in old.execute(
-                "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name <> 'flows', name <> 'runs'"
-            ):
-                for row in old.execute(f"SELECT * FROM {table}"):
-                    new.execute(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})", row)
 
 
 @pytest.mark.parametrize("version", range(1, len(migrations()) + 1))
@@ -72,19 +47,6 @@ def refund(order_id, amount):
 
 def payment(order_id, amount):
     return "payment.refund", {"order_id": order_id, "amount": amount}
-
-
-@pytest.fixture
-def released(project):
-    """Opens one of the flows on the database that 0.1.0 left."""
-    load(project, WAITING / "schema-2.sql")
-    for path in WAITING.glob("*.yaml"):
-        shutil.copy(path, project.folder)
-
-    def compiled(name):
-        return project.compile((WAITING / f"{name}.yaml").read_text("utf-8"))
-
-    return compiled
 
 
 def go_on(flow, run_id, decision, value=None):

@@ -253,7 +253,7 @@ def test_a_full_disk_stops_a_write_from_starting(project):
 @pytest.mark.databases("postgres")
 @pytest.mark.parametrize("comes_back", [True, False])
 def test_a_write_waits_for_the_database_and_does_not_start_without_it(project, cluster, comes_back):
-    project.monkeypatch.setattr("handrail.checkpointers.postgres.OUTAGE_SECONDS", 60 if comes_back else 0)
+    project.monkeypatch.setattr("handrail.storage.postgres.OUTAGE_SECONDS", 60 if comes_back else 0)
 
     @tool(risk="read_only")
     def outage():
