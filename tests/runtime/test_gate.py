@@ -347,3 +347,12 @@ def test_killed_between_effect_and_save_an_agent_pays_once_though_its_model_word
 def test_two_processes_that_approve_at_once_pay_once_and_ask_nothing_more(project):
     project.script("clerk", call("pay", amount=899, note=""), say())
     assert trials(project, "race", 4) == [{"outcome": [[], []], "paid": ["899"]}] * 4
+
+
+def test_a_user_who_comes_back_with_fewer_permissions_has_lost_them(project):
+    agent = prebuilt((gate := gate_of(project)).tools)
+    project.script("clerk", look("B"), refund("B", 899), say())
+    (request,) = pending(agent.invoke(said(), config()))
+    gate.decide(request["id"], "approve", by="ben", permissions={"sign"})
+    agent.invoke(None, config(handrail.Identity("acme", "ana")))
+    assert "lacks the permission" in project.told()[-1] and project.paid() == []

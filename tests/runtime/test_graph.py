@@ -1,5 +1,6 @@
 """`flow.graph`, used as any LangGraph graph is."""
 
+import threading
 from contextlib import suppress
 
 import pytest
@@ -272,3 +273,14 @@ def test_an_edited_input_starts_a_run_of_its_own_and_a_first_write_is_not_made_a
     edited = flow.graph.update_state(before_the_run.config, {"input": "B"}, as_node=START)
     (request,) = flow.graph.invoke(None, edited)["__interrupt__"][0].value["pending"]
     assert (request["args"]["order_id"], request["code"], project.paid()) == ("B", "forked", [5])
+
+
+def test_a_handler_that_only_counts_tokens_hears_each_model_call_off_the_loop(project):
+    class Counter(BaseCallbackHandler):
+        def on_llm_end(self, response, **details):
+            heard.append((response.generations[0][0].text, threading.current_thread().name))
+
+    heard = []
+    project.script("clerk", call("order.query", order_id="A"), say())
+    project.one_agent().invoke("go", config={"callbacks": [Counter()]})
+    assert [text for text, _ in heard] == ["", "done"] and "handrail-loop" not in dict(heard).values()
