@@ -143,6 +143,9 @@ def explain(flow: FlowFile, connect: Connect = False, as_json: AsJson = False) -
                 _rule_lines(write["rules"], "    "),
             ]
         text += ["  cannot write"] if node["kind"] != "review" and not node["writes"] else []
+    if not facts["nodes"]:
+        print(lines(f"{text[0]}\n\nIt has no nodes. `handrail tools` lists its tools and their rules."))
+        return
     text += ["", "limits", _rule_lines(facts["limits"], "  "), "", *facts["model_calls"]["notes"]]
     print(lines("\n".join(text)))
 

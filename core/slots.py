@@ -41,7 +41,12 @@ def slot_at(visit: str, position: str) -> Slot:
 
 def call_slot(visit: str, position: str, tool: str, proposal: Any) -> Slot:
     """With what was proposed, so that a fork which proposes something else inherits no approval or result."""
-    return slot_at(visit, f"{position}~{digest(tool, proposal)[:12]}")
+    return Slot(calls_at(visit, position) + digest(tool, proposal)[:12])
+
+
+def calls_at(visit: str, position: str) -> str:
+    """How the slots of all calls in that place begin."""
+    return slot_at(visit, f"{position}~")
 
 
 def approval_slot(call: Slot, earlier_approvals: int) -> Slot:

@@ -85,6 +85,8 @@ class Answerer(NamedTuple):
     """The app has said who they are. Otherwise the caller is trusted, and may say who decides."""
     is_nested: bool
     """The checkpoint that they name is an outer graph's, and so says nothing of what they saw."""
+    has_sent: bool = False
+    """This invocation is known to have brought an answer."""
     may_omit_ids: bool = True
     """The interrupt can only be about the requests that it shows now."""
 

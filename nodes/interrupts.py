@@ -8,7 +8,7 @@ from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
-from handrail.core.data import to_utf8
+from handrail.core.data import digest, plain, to_utf8
 from handrail.core.errors import HandrailError, InputError, NotFoundError
 from handrail.core.identity import ANONYMOUS, checked_id
 from handrail.core.runs import Request
@@ -35,15 +35,18 @@ async def wait_for_an_answer(run: ActiveRun, request_ids: list[str], answerer: A
         if not records or any(record.decision for record in records):
             return
         pending = [record.request for record in records]
-        shown = {"pending": [request.as_data() for request in pending], "error": problem}
+        shown = {"run_id": run.record.id, "pending": [each.as_data() for each in pending], "error": problem}
         if (
             answerer
             and answerer.may_omit_ids
             and all(request.kind in ("approval", "review") for request in pending)
         ):
             shown |= _for_langchain_clients(pending, problem)
-        resume, is_addressed = _newest_answer(_storable(shown), _answer_form(pending), answerer)
+        resume, is_addressed, is_new = _newest_answer(_storable(shown), _answer_form(pending), answerer)
+        fingerprint = digest(to_utf8(plain(resume)).decode())
         try:
+            if not is_new:
+                await _refuse_if_replayed(run, fingerprint)
             answers = _read(resume, records, is_reviewable="action_requests" in shown)
             if "request_id" not in resume and not (is_addressed or await _are_first_on_thread(run, records)):
                 raise InputError(
@@ -52,11 +55,21 @@ async def wait_for_an_answer(run: ActiveRun, request_ids: list[str], answerer: A
                 )
             await _decide(run, answers, answerer)
         except HandrailError as error:
+            await run.database.write(requests.note_refused, records[0].id, fingerprint)
             problem = str(error)
 
 
-def _newest_answer(shown: Any, form: dict[str, Any], answerer: Answerer | None) -> tuple[Any, bool]:
-    """With whether it was sent to this very interrupt, by its id or its checkpoint.
+async def _refuse_if_replayed(run: ActiveRun, fingerprint: str) -> None:
+    """LangGraph hands an old answer to whoever invokes the thread next, who may have the rights that it lacked."""
+    if any(fingerprint in each.refused for each in await run.database.read(requests.of_run, run.record.key)):
+        raise InputError(
+            "this answer was refused before, and may only be LangGraph's copy of that one; "
+            'to decide, add your name as "by", or send it under the id of the interrupt'
+        )
+
+
+def _newest_answer(shown: Any, form: dict[str, Any], answerer: Answerer | None) -> tuple[Any, bool, bool]:
+    """With whether it was sent to this very interrupt, by its id or its checkpoint, and certainly just now.
 
     LangGraph gives a node every answer that it has had, also those that were refused.
     """
@@ -67,10 +80,9 @@ def _newest_answer(shown: Any, form: dict[str, Any], answerer: Answerer | None) 
     # LangGraph has no public way to tell this. Should the key go, such answers count as not addressed.
     if by_id := config["configurable"].get("__pregel_resume_map"):
         ours = [answer for answer in answers if any(answer is sent for sent in by_id.values())]
-        return (ours or answers)[-1], bool(ours)
-    return answers[-1], bool(
-        answerer and not answerer.is_nested and config.get("metadata", {}).get("checkpoint_id")
-    )
+        return (ours or answers)[-1], bool(ours), bool(ours)
+    has_checkpoint = answerer and not answerer.is_nested and config.get("metadata", {}).get("checkpoint_id")
+    return answers[-1], bool(has_checkpoint), bool(answerer and answerer.has_sent)
 
 
 async def _are_first_on_thread(run: ActiveRun, records: list[RequestRecord]) -> bool:

@@ -45,7 +45,7 @@ class Caller:
     @property
     def is_in_a_subgraph(self) -> bool:
         """For a caller that is itself a node."""
-        return self.origin is not None and "|" in self.origin.path
+        return bool(self.origin and self.origin.graph)
 
     def own_run(self, tx: Transaction, run_id: object) -> RunRecord:
         """State can be edited, so it is trusted only to pick among this thread's own runs."""

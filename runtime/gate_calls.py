@@ -3,18 +3,20 @@
 import asyncio
 import random
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 
 from handrail.core.data import digest, plain
 from handrail.core.errors import ConfigError, ConflictError, LeaseLostError
-from handrail.core.identity import Identity
+from handrail.core.identity import Identity, checked_id
 from handrail.core.loops import at_work
 from handrail.core.runs import Status
 from handrail.core.signals import Failure
@@ -22,13 +24,11 @@ from handrail.nodes.context import ActiveRun
 from handrail.runtime import executor
 from handrail.runtime.callers import Caller
 from handrail.runtime.messages import Exchange
-from handrail.runtime.proposals import Proposal
+from handrail.runtime.proposals import Arrival, Arrivals, Proposal, StartOver
 from handrail.runtime.services import Services
 from handrail.storage import leases, ledger, lifecycle, requests, runs
 from handrail.storage.database import Transaction
 from handrail.storage.runs import RunRecord
-from handrail.tools.call import Outcome
-from handrail.tools.callbacks import as_message
 from handrail.tools.tool import Tool
 from handrail.tools.validation import Mismatch
 
@@ -44,6 +44,22 @@ class _Stretch:
     failure: Failure | None = None
     held: ExitStack = field(default_factory=ExitStack)
     changing: asyncio.Condition = field(default_factory=asyncio.Condition)
+    arrivals: Arrivals = field(default_factory=lambda: defaultdict(Arrival))
+
+    async def lets_interrupt(self, arrival: Arrival) -> bool:
+        """The graph must not stop while the turn's other calls go on. One of them may bring this one's answer."""
+        arrival.is_interrupted = True
+        arrival.left.set()
+        async with self.changing:
+            await self.changing.wait_for(lambda: not (self.calls and arrival.is_interrupted))
+        is_interrupted, arrival.is_interrupted = arrival.is_interrupted, False
+        return is_interrupted
+
+    def wake_interrupted(self) -> None:
+        for arrival in self.arrivals.values():
+            if arrival.is_interrupted:
+                arrival.is_interrupted = False
+                arrival.left.clear()
 
 
 class GateCalls:
@@ -54,26 +70,35 @@ class GateCalls:
     async def answer(self, name: str, args: Any, call_id: str, state: Any, config: RunnableConfig) -> Any:
         caller, exchange = Caller.of(config, Identity()), Exchange.around(state, call_id, args)
         proposal = Proposal(
-            self._by_name, self._by_name[name], _readable(args), call_id, exchange, caller, config
+            self._by_name, name, self._by_name[name], _readable(args), call_id, exchange, caller, config
         )
-        run_id, who = self._run_id(caller, exchange), caller.identity
+        run_id, who = await self._run_id(proposal), caller.identity
         key = asyncio.get_running_loop(), run_id, who.tenant, who.user, who.permissions
         stretch = self._stretches.setdefault(key, _Stretch())
-        while True:
-            try:
-                with at_work():
-                    outcome = await self._attempt(stretch, run_id, proposal)
-            except GraphInterrupt:
-                async with stretch.changing:  # the graph must not stop while the turn's other calls go on
-                    await stretch.changing.wait_for(lambda: not stretch.calls)
-                raise
-            if outcome:
-                return as_message(outcome, name, call_id)
-            await asyncio.sleep(
-                random.uniform(0, BACKOFF_SECONDS)
-            )  # or two callers could keep fencing each other
+        arrival = stretch.arrivals[proposal.key]
+        arrival.came.set()
+        arrival.left.clear()
+        try:
+            while True:
+                try:
+                    with at_work():
+                        if message := await self._attempt(stretch, run_id, proposal):
+                            return message
+                except GraphInterrupt:
+                    if await stretch.lets_interrupt(arrival):
+                        raise
+        finally:
+            arrival.left.set()
 
-    def _run_id(self, caller: Caller, exchange: Exchange) -> str:
+    async def _run_id(self, proposal: Proposal) -> str:
+        caller, exchange, flow = proposal.caller, proposal.exchange, self._services.deployed.name
+        if (given := proposal.config.get("configurable", {}).get("gate_run_id")) is not None:
+            return checked_id("gate_run_id", given)
+        if exchange.is_continued and caller.thread and caller.origin:
+            tenant = caller.identity.tenant if caller.is_named else None
+            database, graph = self._services.database, caller.origin.graph
+            if latest := await database.read(runs.latest_of_agent, caller.thread, flow, graph, tenant):
+                return latest
         if not (caller.thread or exchange.message_id):
             raise ConfigError(
                 "the gate cannot tell a repeated call from a new one; put a thread_id in the config, "
@@ -81,23 +106,28 @@ class GateCalls:
             )
         where = caller.thread or [caller.identity.tenant, caller.identity.user]
         which = exchange.message_id or exchange.message_index
-        return f"run_{digest(self._services.deployed.name, where, which, exchange.text)[:23]}"
+        return f"run_{digest(flow, where, which, exchange.text)[:23]}"
 
-    async def _attempt(self, stretch: _Stretch, run_id: str, proposal: Proposal) -> Outcome | None:
-        """None if another process has taken the run meanwhile. The ledger then says what is left to do."""
+    async def _attempt(self, stretch: _Stretch, run_id: str, proposal: Proposal) -> ToolMessage | None:
+        """None means try again, as when another process has taken the run. The ledger says what is left to do."""
         outcome = None
         async with self._joined(stretch, run_id, proposal) as run:
             try:
                 async with self._services.running(run):
-                    outcome = await proposal.settle(run)
+                    outcome = await proposal.settle(run, stretch.arrivals)
                 if stretch.calls > 1:  # the last one's release saves the rest
                     await run.lease.save()
+            except StartOver:
+                stretch.wake_interrupted()
             except LeaseLostError:
                 await run.lease.leave_trail({})
             except Failure as failure:
                 stretch.failure = failure
                 raise
-        return None if run.lease.is_lost else outcome
+        if run.lease.is_lost:  # two callers must not keep taking the run from each other
+            await asyncio.sleep(random.uniform(0, BACKOFF_SECONDS))
+            return None
+        return outcome
 
     @asynccontextmanager
     async def _joined(self, stretch: _Stretch, run_id: str, proposal: Proposal) -> AsyncIterator[ActiveRun]:
@@ -129,7 +159,10 @@ class GateCalls:
             lifecycle.create_direct(tx, new, services.text, None, caller.went_back_to)
         record, *others = runs.select(tx, *where)
         is_stranger = caller.is_named and who.user != record.identity.user
-        if others or not record.direct or (is_stranger and not requests.of_run(tx, record.key)):
+        is_elsewhere = record.thread != caller.thread or record.flow_name != services.deployed.name
+        if others or not record.direct or is_elsewhere:
+            raise ConflictError(f"the run id '{run_id}' is already in use")
+        if is_stranger and not (caller.thread and requests.of_run(tx, record.key)):
             raise ConflictError("this thread belongs to another user")
         if caller.is_named and not is_stranger:
             runs.keep_only(tx, record.key, who.permissions)
@@ -142,10 +175,10 @@ async def _leave(stretch: _Stretch) -> None:
     """Nothing says that a call is its run's last, so between calls the run counts as completed."""
     async with stretch.changing:
         stretch.calls -= 1
+        stretch.changing.notify_all()
         if stretch.calls:
             return
         run, stretch.run, failure = stretch.run, None, stretch.failure
-        stretch.changing.notify_all()
         with stretch.held, suppress(LeaseLostError):
             if run and failure:
                 await executor.fail(run, {}, failure)

@@ -11,7 +11,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, StateUpdate
 
 from handrail.core.data import plain
-from handrail.core.errors import NotFoundError
+from handrail.core.errors import InputError, NotFoundError
 from handrail.core.expressions import as_text
 from handrail.core.identity import Identity
 from handrail.core.loops import run_sync
@@ -40,12 +40,12 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> AsyncIterator[Any]:
-        config, state, stop = ensure_config(config), dict[str, Any](), None
+        config, state, stop = self._merged(config), dict[str, Any](), None
         if self._may_resume(input, config):
             with suppress(ValueError):  # there is no checkpointer
                 state = (await self.aget_state(config)).values
         input = self._with_first_state(input)
-        graph, invocation = await self._prepare(state, config, options)
+        graph, invocation = await self._prepare(input, state, config, options)
         try:
             chunks: Any = CompiledStateGraph.astream(
                 graph, input, driven(sparing_threads(config), invocation), **options
@@ -60,12 +60,12 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
             await invocation.close(stop)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        config, state, stop = ensure_config(config), dict[str, Any](), None
+        config, state, stop = self._merged(config), dict[str, Any](), None
         if self._may_resume(input, config):
             with suppress(ValueError):
                 state = self.get_state(config).values
         input = self._with_first_state(input)
-        graph, invocation = run_sync(self._prepare(state, config, options))
+        graph, invocation = run_sync(self._prepare(input, state, config, options))
         try:
             chunks: Any = CompiledStateGraph.stream(graph, input, driven(config, invocation), **options)
             with closing(chunks):
@@ -103,6 +103,14 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
         first = first_state(self.services.deployed, f"run_{runs.new_key()}")
         return first | {"input": given, "messages": messages + said, "output": None, "results": {}}
 
+    def _merged(self, config: RunnableConfig | None) -> RunnableConfig:
+        """With what `with_config` has said of the thread and the identity."""
+        config = ensure_config(config)
+        return {
+            **config,
+            "configurable": (self.config or {}).get("configurable", {}) | config["configurable"],
+        }
+
     def _may_resume(self, input: Any, config: RunnableConfig) -> bool:
         """A parent graph gives its input again when it resumes."""
         where = config["configurable"]
@@ -111,10 +119,14 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
         )
 
     async def _prepare(
-        self, state: dict[str, Any], config: RunnableConfig, options: dict[str, Any]
+        self, input: Any, state: dict[str, Any], config: RunnableConfig, options: dict[str, Any]
     ) -> tuple[CompiledStateGraph[Any, Any, Any, Any], Invocation]:
         """A run that is under way goes on in the flow that it began with."""
         services, caller, plan = self.services, Caller.of(config, self.identity), self.services.deployed
+        if self.checkpointer and not (caller.thread or caller.origin):
+            raise InputError(
+                'flow.graph needs a thread: pass {"configurable": {"thread_id": ...}} as its config'
+            )
         if state.get("active"):
             with suppress(NotFoundError):  # its first node says so
                 plan = await services.plan_for(await services.database.read(caller.own_run, run_id_in(state)))
@@ -122,4 +134,6 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
             options["durability"] = "sync"  # or a crash could lose the turn that asked for a write
         settings = {name: getattr(self, name) for name in _SETTINGS}
         graph = self if plan is services.deployed else services.graph(plan).copy(settings)
-        return graph, Invocation(services, plan, caller)
+        return graph, Invocation(
+            services, plan, caller, isinstance(input, Command) and input.resume is not None
+        )

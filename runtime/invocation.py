@@ -34,7 +34,8 @@ def run_id_in(state: Any) -> Any:
 
 
 class Invocation:
-    def __init__(self, services: Services, plan: Plan, caller: Caller) -> None:
+    def __init__(self, services: Services, plan: Plan, caller: Caller, has_answer: bool) -> None:
+        self._answerer = Answerer(caller.identity, caller.is_named, caller.origin is not None, has_answer)
         self._services, self._plan, self._caller = services, plan, caller
         self._closings, self._opening, self._held = services.closings, asyncio.Lock(), ExitStack()
         self._is_finished = self._is_released = False
@@ -97,11 +98,11 @@ class Invocation:
         return leases.take_up(tx, record.key, step)
 
     def _own(self, record: RunRecord, is_new: bool) -> Frame:
-        caller, observer = self._caller, executor.Observer()
+        observer = executor.Observer()
         run = self._held.enter_context(
             executor.owning(self._services, self._plan, record, observer, is_new, self.session.deferred)
         )
-        run.answerer = Answerer(caller.identity, caller.is_named, is_nested=caller.origin is not None)
+        run.answerer = self._answerer
         self.frame, self.session.lease = Frame(run, self._plan, record.input), run.lease
         return self.frame
 

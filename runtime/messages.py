@@ -4,7 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, convert_to_messages
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    ToolCall,
+    ToolMessage,
+    convert_to_messages,
+)
 
 from handrail.core.data import digest
 from handrail.core.errors import ConfigError
@@ -26,6 +33,10 @@ class Exchange:
     turns: list[ModelTurn]
     """Latest first."""
     call_index: int
+    is_continued: bool
+    """The user's own message has been summarised or trimmed away."""
+    receipts: list[Any]
+    """The artifacts of the tool messages since."""
 
     @classmethod
     def around(cls, state: Any, call_id: str, args: Any) -> Self:
@@ -42,20 +53,21 @@ class Exchange:
 
     @classmethod
     def _ending_at(cls, messages: Sequence[Any], end: int, call_index: int) -> Self:
-        turns, index, message = [], end, messages[end]
+        turns, receipts, index, message = [], [], end, messages[end]
         while index and not isinstance(message, HumanMessage):
             (before,) = convert_to_messages([messages[index - 1]])
             if isinstance(message, AIMessage):
                 turns.append(ModelTurn(digest(before.id or index)[:12], message.tool_calls))
             index, message = index - 1, before
+            receipts += [before.artifact] if isinstance(before, ToolMessage) else []
         if isinstance(message, AIMessage):  # nobody has said anything before it
             turns.append(ModelTurn("first", message.tool_calls))
+        is_own = (
+            isinstance(message, HumanMessage)
+            and message.additional_kwargs.get("lc_source") != "summarization"
+        )
         return cls(
-            str(message.text) if isinstance(message, HumanMessage) else "",
-            message.id,
-            index,
-            turns,
-            call_index,
+            str(message.text) if is_own else "", message.id, index, turns, call_index, not is_own, receipts
         )
 
 

@@ -15,9 +15,8 @@ from handrail.nodes.subgraphs import run_parts
 from handrail.runtime.catalogue import catalogue
 from handrail.storage import requests
 from handrail.storage.database import Transaction
-from handrail.tools import gate
 from handrail.tools.builtin import ASK_HUMAN
-from handrail.tools.call import Call, InForce, Outcome
+from handrail.tools.call import Call, InForce
 from handrail.tools.context import Place
 from handrail.tools.tool import Tool
 
@@ -50,16 +49,13 @@ async def tool_in(run: ActiveRun, name: str) -> Tool:
     return with_reviews(plan, await run.tool(plan, name))
 
 
-async def call_tool(
-    run: ActiveRun, place: Place, tool: Tool, args: Any, scope: Scope | None = None
-) -> Outcome:
-    """Raises Pause or Failure, as the gate does."""
+def new_call(run: ActiveRun, place: Place, tool: Tool, args: Any, scope: Scope | None = None) -> Call:
     rules, now = [tool.rules], run.services.deployed
     if run.plan is not now and (newer := deployed.rules_in(now, tool.full_name)):
         rules.append(with_reviews(now, replace(tool, rules=newer)).rules)
     in_force = [InForce(each, scope) for each in rules]
     place = replace(place, flow=run.plan.file)
-    return await gate.call_tool(Call(run, place, tool, args, in_force, partial(run_parts, run, None)))
+    return Call(run, place, tool, args, in_force, partial(run_parts, run, None))
 
 
 class MessageScope(NamedTuple):

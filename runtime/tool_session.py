@@ -23,6 +23,7 @@ from handrail.runtime.services import Services
 from handrail.storage import leases, lifecycle, requests, runs
 from handrail.storage.leases import Lease
 from handrail.storage.runs import RunRecord
+from handrail.tools import gate
 from handrail.tools.builtin import ASK_HUMAN
 from handrail.tools.call import Outcome
 from handrail.tools.context import Place
@@ -60,7 +61,7 @@ class ToolSession:
             try:
                 async with self._services.running(run):
                     place = Place(MCP_NODE, outside_visit(MCP_NODE), str(position))
-                    return await outside.call_tool(run, place, tool, args)
+                    return await gate.call_tool(outside.new_call(run, place, tool, args))
             except Failure as failure:
                 return Outcome(failed(str(failure)), None, "failed")
             except Pause as pause:

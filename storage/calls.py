@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from handrail.core.data import decoding
-from handrail.storage.database import Transaction
+from handrail.storage.database import Transaction, starting_with
 from handrail.storage.encoding import as_plain, from_plain
 
 
@@ -24,6 +24,12 @@ def record(tx: Transaction, run_key: str, tool: str, visit: str, slot: str, call
         ON CONFLICT (run_key, tool, visit, slot) DO UPDATE SET sequence = excluded.sequence, body = excluded.body""",
         [*place, slot.removeprefix(visit), *place, as_plain(call._asdict())[1]],
     )
+
+
+def has_any(tx: Transaction, run_key: str, tool: str, visit: str, slot_prefix: str) -> bool:
+    inside, bounds = starting_with("slot", slot_prefix.removeprefix(visit))
+    query = f"SELECT 1 FROM calls WHERE run_key = ? AND tool = ? AND visit = ? AND {inside}"
+    return bool(tx.execute(query, [run_key, tool, visit, *bounds]).fetchall())
 
 
 def find(

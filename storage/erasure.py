@@ -22,7 +22,7 @@ SHORTEST_NAME, SHORTEST_COMMENT = 3, 8
 _LINKS = frozenset({
     "kind", "visit", "after", "route", "id", "call", "tool", "node", "to", "at", "action", "trigger", "limit",
     "verdict", "outcome", "signature", "undoes", "origin", "version", "flow", "approvers", "decisions", "fields",
-    "hidden", "omitted", "opened", "fallback", "code", "error_code", "note_code",
+    "hidden", "omitted", "opened", "fallback", "code", "error_code", "note_code", "refused", "run",
 })  # fmt: skip
 _CHANNELS = ("log", "output", "results", "messages", "__resume__", "__interrupt__", "__error__")
 

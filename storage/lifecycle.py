@@ -70,7 +70,8 @@ def _take_thread(tx: Transaction, run: RunRecord) -> None:
     if latest_key == run.key:
         return
     if user != run.identity.user:
-        raise ConflictError(f"the thread '{run.thread}' belongs to another user")
+        name = str(run.thread).removeprefix(runs.DIRECT_THREAD if run.direct else "")
+        raise ConflictError(f"the thread '{name}' belongs to another user")
     live = f"SELECT key FROM runs WHERE tenant = ? AND thread = ? AND key <> ? AND status NOT IN {runs.ENDED}"
     for (key,) in tx.execute(live, [run.identity.tenant, run.thread, run.key]).fetchall():
         latest = runs.get(tx, runs.lock(tx, key))

@@ -37,6 +37,8 @@ class RequestRecord:
     created_at: float = 0
     similar: Sequence[str] = ()
     """The folded `once_per` keys that whoever decides is told are taken."""
+    refused: Sequence[str] = ()
+    """The digests of answers that came through its interrupt and were refused."""
 
     @property
     def id(self) -> str:
@@ -77,12 +79,12 @@ def _record(row: Any) -> RequestRecord:
             raise ValueError(kind)
         fields = unpack(detail)
         origin, proposed, approvers = (fields.pop(name) for name in ("origin", "proposed", "approvers"))
-        similar = fields.pop("similar", ())
+        similar, refused = fields.pop("similar", ()), fields.pop("refused", ())
         fields |= Reason.stored(fields, fields["reason"]).as_data()
         request = Request(request_id, kind, approvers=tuple(approvers), expires_at=expires_at, **fields)
         return RequestRecord(
             request, run_key, slot, digest, subject, origin and tuple(origin), proposed, decision,
-            unpack(value), by, created_at, similar,
+            unpack(value), by, created_at, similar, refused,
         )  # fmt: skip
 
 
@@ -182,6 +184,14 @@ def decide(tx: Transaction, request_id: str, decision: str, value: Any, by: str)
     if not decided:
         raise already_closed(get(tx, request_id))
     audit.record(tx, decided[0][0], "decision", by, request_id, decision, value)
+
+
+def note_refused(tx: Transaction, request_id: str, answer_digest: str) -> None:
+    query = "UPDATE requests SET detail = detail WHERE id = ? RETURNING detail"  # which locks the row
+    for (detail,) in tx.execute(query, [request_id]).fetchall():
+        fields = unpack(detail)
+        fields["refused"] = sorted({*fields.get("refused", ()), answer_digest})
+        tx.execute("UPDATE requests SET detail = ? WHERE id = ?", [pack(fields), request_id])
 
 
 def already_closed(record: RequestRecord) -> ConflictError:

@@ -51,6 +51,11 @@ class Origin(NamedTuple):
     """Of the outermost graph. Runs with the same one are parallel."""
     path: str
 
+    @property
+    def graph(self) -> str:
+        """The path of the subgraph that its node is in."""
+        return self.path.rpartition("|")[0]
+
 
 @dataclass
 class RunRecord:
@@ -190,6 +195,19 @@ def earlier_in_thread(tx: Transaction, run: RunRecord) -> list[str]:
         [run.identity.tenant, run.thread, run.identity.user, run.key, REMEMBERED_RUNS],
     )
     return [key for (key,) in rows.fetchall()]
+
+
+def latest_of_agent(
+    tx: Transaction, thread: str, flow_name: str, graph: str, tenant: str | None
+) -> str | None:
+    """The id of the run that an agent in this subgraph began last."""
+    rows = tx.execute(
+        """SELECT id, origin FROM runs WHERE thread = ? AND flow_name = ? AND tenant IN (
+            SELECT tenant FROM threads WHERE id = ? AND tenant = COALESCE(?, tenant)
+        ) AND origin IS NOT NULL ORDER BY created_at DESC LIMIT ?""",
+        [thread, flow_name, thread, tenant, REMEMBERED_RUNS],
+    ).fetchall()
+    return next((run_id for run_id, origin in rows if Origin(*origin.split(" ", 1)).graph == graph), None)
 
 
 def flow_text(tx: Transaction, flow_digest: str) -> FlowText:

@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
+from langchain.agents.middleware import SummarizationMiddleware, wrap_tool_call
+from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool as langchain_tool
 from langgraph.graph import START, MessagesState, StateGraph
@@ -98,12 +100,17 @@ async def test_a_request_is_an_interrupt_and_is_in_the_inbox(project, make, way)
     assert state["__interrupt__"][0].value["action_requests"][0]["args"]["amount"] == 899
     refused = await agent.ainvoke(answer(request), config())
     assert "needs the permission sign" in refused["__interrupt__"][0].value["error"] and project.paid() == []
+    refused = await agent.ainvoke(None, config(BEN))
+    assert pending(refused) and project.paid() == []
     if way == "inbox":
         await gate.adecide(request["id"], "approve", by="ben", permissions={"sign"})
         state = await agent.ainvoke(None, config(None))
     else:
         state = await agent.ainvoke(
-            answer(request) if way == "by id" else Command(resume=APPROVE), config(BEN)
+            Command(
+                resume={refused["__interrupt__"][0].id: answer(request).resume} if way == "by id" else APPROVE
+            ),
+            config(BEN),
         )
     assert (state["messages"][-1].content, project.paid()) == ("done", [899, 5])
     assert project.query("SELECT user_id, status FROM runs") == [("ana", "completed")]
@@ -139,7 +146,7 @@ def test_each_of_a_turns_calls_needs_its_own_approval(project, make, is_async):
     for decision, paid in [("approve", 1), ("reject", 1)]:
         shown = state["__interrupt__"][0]
         state = invoke(Command(resume={shown.id: APPROVE}))  # it does not say which
-        shown = state["__interrupt__"][0]
+        shown = min(state["__interrupt__"], key=lambda each: each.value["pending"][0]["args"]["amount"])
         request = shown.value["pending"][0]
         state = invoke(Command(resume={shown.id: answer(request, decision).resume}))
         assert len(project.paid()) == paid and (request["args"]["amount"] in project.paid()) == (
@@ -356,3 +363,68 @@ def test_a_user_who_comes_back_with_fewer_permissions_has_lost_them(project):
     gate.decide(request["id"], "approve", by="ben", permissions={"sign"})
     agent.invoke(None, config(handrail.Identity("acme", "ana")))
     assert "lacks the permission" in project.told()[-1] and project.paid() == []
+
+
+def flag(on):
+    return call("flag.set", on=on)
+
+
+@either_agent
+def test_a_turns_writes_run_in_order_also_behind_one_that_waits(project, make):
+    agent = make(gate_of(project, LOOSE).tools)
+    project.script("clerk", together(*(refund("A", amount) for amount in range(1, 7))), say())
+    for thread in range(5):
+        agent.invoke(said(), config(thread=str(thread)))
+    assert project.paid() == [*range(1, 7)] * 5
+    project.script("clerk", together(refund("B", 899), flag(True)), say())
+    waiting = agent.invoke(said(), config())["__interrupt__"][-1]
+    assert project.effects("flag.set") == []
+    state = agent.invoke(
+        Command(resume={waiting.id: answer(waiting.value["pending"][0]).resume}), config(BEN)
+    )
+    assert [name for name, _ in project.effects()[-2:]] == ["payment.refund", "flag.set"] and not pending(
+        state
+    )
+
+
+def test_a_summary_does_not_end_the_run_and_middleware_may_change_arguments(project):
+    @wrap_tool_call
+    def in_capitals(request, handler):
+        args = {
+            name: value.upper() if name == "order_id" else value
+            for name, value in request.tool_call["args"].items()
+        }
+        return handler(request.override(tool_call=request.tool_call | {"args": args}))
+
+    summary = SummarizationMiddleware(
+        FakeListChatModel(responses=["So far."]), trigger=("messages", 4), keep=("messages", 2)
+    )
+    gate = gate_of(project)
+    agent = prebuilt(gate.tools, middleware=[summary, in_capitals])
+    project.script(
+        "clerk",
+        look("b"),
+        refund("b", 1),
+        flag(True),
+        refund("b", 899),
+        refund("b", 450),
+        say(),
+        in_order=True,
+    )
+    (request,) = pending(state := agent.invoke(said(), config()))
+    assert (request["code"], project.paid()) == ("rule_applies", [1])
+    (request,) = pending(state := agent.invoke(answer(request, "reject"), config(BEN)))
+    assert (request["code"], project.paid()) == ("objected", [1])
+    assert "So far." in state["messages"][0].content
+    assert gate.get(state["messages"][-2].artifact["run_id"]).status == "waiting_human"
+
+
+def test_an_app_can_name_the_run_that_several_messages_belong_to(project):
+    agent, named = prebuilt((gate := gate_of(project)).tools), config()
+    named["configurable"]["gate_run_id"] = "r"
+    for turn in (look("A"), refund("A", 5)):
+        project.script("clerk", turn, say())
+        agent.invoke(said(), named)
+    assert (gate.get("r").usage.tool_calls, project.paid()) == (2, [5])
+    with pytest.raises(handrail.ConflictError, match="already in use"):
+        agent.invoke(said(), {"configurable": named["configurable"] | {"thread_id": "other"}})

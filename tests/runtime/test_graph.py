@@ -284,3 +284,26 @@ def test_a_handler_that_only_counts_tokens_hears_each_model_call_off_the_loop(pr
     project.script("clerk", call("order.query", order_id="A"), say())
     project.one_agent().invoke("go", config={"callbacks": [Counter()]})
     assert [text for text, _ in heard] == ["", "done"] and "handrail-loop" not in dict(heard).values()
+
+
+def test_a_refused_answer_does_not_count_for_whoever_invokes_the_thread_next(project):
+    ana, ben = (
+        {"configurable": {"thread_id": "t", "identity": handrail.Identity("acme", name)}}
+        for name in ("ana", "ben")
+    )
+    graph = project.one_agent().graph
+    project.script("clerk", call("payment.refund", order_id="B", amount=899), say())
+    answer = Command(
+        resume={
+            "request_id": request_id(graph.with_config(ana).invoke({"input": "go"})),
+            "decision": "approve",
+        }
+    )
+    assert "their own run" in graph.invoke(answer, ana)["__interrupt__"][0].value["error"]
+    assert (
+        all("__interrupt__" in graph.invoke(None, config) for config in (ben, CONFIG))
+        and project.paid() == []
+    )
+    assert (graph.invoke(answer, ben)["output"], project.paid()) == ("done", [899])
+    with pytest.raises(handrail.InputError, match="thread_id"):
+        graph.invoke({"input": "go"})

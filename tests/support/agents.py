@@ -11,8 +11,10 @@ def chat():
     return ChatOpenAI(model="scripted", api_key="none", use_responses_api=False)
 
 
-def prebuilt(tools, saver=None):
-    return create_agent(chat(), tools, system_prompt="clerk", checkpointer=saver or InMemorySaver())
+def prebuilt(tools, saver=None, **options):
+    return create_agent(
+        chat(), tools, system_prompt="clerk", checkpointer=saver or InMemorySaver(), **options
+    )
 
 
 def by_hand(tools, saver=None):

@@ -224,9 +224,8 @@ class Gate(Graph):
         return self.advance((graph, str(uuid.uuid4())), person, {"messages": [("user", "pay"), turn]})
 
     def decide(self, waiting, request, decision, person):
-        return self.advance(
-            waiting.handle, person, Command(resume={"request_id": request["id"], "decision": decision})
-        )
+        answer = {"request_id": request["id"], "decision": decision, "by": person.user}
+        return self.advance(waiting.handle, person, Command(resume=answer))
 
     def advance(self, handle, person, given):
         graph, thread = handle
