@@ -15,7 +15,7 @@ console: $(VENV)/.installed
 # Compiled first, since the tests start hundreds of processes, and PYTHONDONTWRITEBYTECODE may be set.
 test: $(VENV)/.installed
 	$(BIN)/python -m compileall -q api $(PACKAGES)
-	$(BIN)/pytest -n 3 -ra
+	$(BIN)/pytest -n 3 --dist worksteal -ra
 
 test-3.13:
 	$(MAKE) test PYTHON=python3.13 VENV=.venv-3.13

@@ -1,9 +1,11 @@
 """A checkpoint is stored as what changed since its parent, so each message is stored once."""
 
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 _TABLES = ("channel_values", "channel_versions", "versions_seen")
+_tables_of = itemgetter(*_TABLES)
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,14 @@ NOTHING = Base("", {table: {} for table in _TABLES})
 
 def describe(base: Base, checkpoint: Any) -> list[Any]:
     """[other fields, values set, items appended, versions set, versions seen, names removed]"""
-    old_values, old_versions, old_seen = (base.tables[table] for table in _TABLES)
-    values, versions, seen = (checkpoint[table] for table in _TABLES)
+    old_values, old_versions, old_seen = _tables_of(base.tables)
+    values, versions, seen = _tables_of(checkpoint)
+    newer = dict(versions.items() - old_versions.items())
     replaced, appended = {}, {}
     for name, value in values.items():
-        old = old_values.get(name)
-        if name in old_values and name in versions and versions[name] == old_versions.get(name):
+        if name in old_values and name in versions and name not in newer:
             continue
+        old = old_values.get(name)
         if type(value) is list and type(old) is list and old and value[: len(old)] == old:
             appended[name] = value[len(old) :]
         else:
@@ -49,7 +52,7 @@ def describe(base: Base, checkpoint: Any) -> list[Any]:
         {key: value for key, value in checkpoint.items() if key not in _TABLES and key != "id"},
         replaced,
         appended,
-        {name: version for name, version in versions.items() if old_versions.get(name) != version},
+        newer,
         {node: read for node, read in seen.items() if old_seen.get(node) != read},
         [list(base.tables[table].keys() - checkpoint[table].keys()) for table in _TABLES],
     ]

@@ -38,6 +38,8 @@ class _Stop:
     waits_at: str | None = None
     is_last: bool = False
     """When it has a result, the run is over."""
+    has_routes: bool = True
+    """An agent's tool nodes have none, and name their next node themselves, which costs less than an edge."""
 
 
 def build(plan: Plan, is_inner: bool = False) -> StateGraph[Any, Any, Any, Any]:
@@ -50,7 +52,12 @@ def build(plan: Plan, is_inner: bool = False) -> StateGraph[Any, Any, Any, Any]:
     stops = _all_stops(plan)
     for name, stop in stops.items():
         edges = Edges(name, stop.edges, END if is_inner or stop.is_last else FINISH_NODE)
-        node = BaseNode(name, stop.work, stop.waits_at, may_finish=stop.is_last and not is_inner)
+        node = BaseNode(name, stop.work, stop.waits_at, stop.is_last and not is_inner, stop.has_routes)
+        if not stop.has_routes:
+            graph.add_node(
+                name, node, destinations={target: str(label) for label, target in edges.path_map.items()}
+            )
+            continue
         graph.add_node(name, node).add_conditional_edges(name, edges, edges.path_map)
         if FINISH_NODE in edges.path_map.values() and FINISH_NODE not in graph.nodes:
             graph.add_node(FINISH_NODE, FinishNode()).add_edge(FINISH_NODE, END)
@@ -81,19 +88,24 @@ def _stops(plan: Plan, node: Node) -> Iterator[_Stop]:
         for action, trigger in (fallback_edges(plan, name) if can_fail(plan, node) else ())
     ]
     worker, work, onward = name, partial(_WORK[type(node)], node), routes + fallbacks
-    is_last = not (plan.has_branches or name in plan.routes)
+    is_last, has_routes = not (plan.has_branches or name in plan.routes), True
     if isinstance(node, Agent):
         yield _Stop(name, work, [(tools_node(name), "tool calls"), *onward], is_last=is_last)
         worker, work, onward = tools_node(name), partial(tool_node.call_tools, node), [(name, ""), *fallbacks]
-        is_last = False
+        is_last = has_routes = False
     if node.needs_approval_node:
         # It does the same work, so that a call runs the moment it is approved.
-        yield _Stop(approval_node(name), work, onward, is_last=is_last)
+        yield _Stop(approval_node(name), work, onward, None, is_last, has_routes)
         yield _Stop(
-            worker, work, [(approval_node(name), "needs a person"), *onward], approval_node(name), is_last
+            worker,
+            work,
+            [(approval_node(name), "needs a person"), *onward],
+            approval_node(name),
+            is_last,
+            has_routes,
         )
     else:
-        yield _Stop(worker, work, onward, is_last=is_last)
+        yield _Stop(worker, work, onward, None, is_last, has_routes)
 
 
 def _fallback_stops(stops: dict[str, _Stop]) -> dict[str, _Stop]:

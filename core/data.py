@@ -133,6 +133,8 @@ def canonical(value: Any) -> str:
 
 
 def _whole_numbers(value: Any) -> Any:
+    if type(value) is str:
+        return value
     if isinstance(value, dict):
         return {key: _whole_numbers(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -48,7 +48,10 @@ class FinishNode(AsyncNode):
 class BaseNode(AsyncNode):
     name: str
 
-    def __init__(self, name: str, work: Work, waits_at: str | None = None, may_finish: bool = False) -> None:
+    def __init__(
+        self, name: str, work: Work, waits_at: str | None, may_finish: bool, has_edges: bool
+    ) -> None:
+        self._has_edges = has_edges and name != UNDO_NODE
         self.name, self._work, self._waits_at, self._may_finish = name, work, waits_at or name, may_finish
 
     async def ainvoke(self, input: State, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
@@ -60,7 +63,7 @@ class BaseNode(AsyncNode):
             stays = await self._serve(update)
         # Staying put, and starting over after an undo, are no routes of the flow, so they are not edges.
         onward = {position["at"] for position in update.moves.values() if position}
-        goto = onward if self.name == UNDO_NODE else {self.name} if stays or self.name in onward else ()
+        goto = (onward & {self.name} if self._has_edges else onward) | ({self.name} if stays else set())
         changes, frame.more_state = update.sealed() | frame.more_state, {}
         if self._may_finish and not any((update.active | update.moves).values()):
             changes |= await driver_of(config).finish()

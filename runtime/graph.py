@@ -77,20 +77,24 @@ class FlowGraph(CompiledStateGraph[Any, Any, Any, Any]):
             run_sync(invocation.close(stop))
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Steps) -> RunnableConfig:
-        return super().bulk_update_state(config, self._with_first_states(supersteps))
+        return super().bulk_update_state(config, self._completed(supersteps, self.get_state(config).values))
 
     async def abulk_update_state(self, config: RunnableConfig, supersteps: Steps) -> RunnableConfig:
-        return await super().abulk_update_state(config, self._with_first_states(supersteps))
+        state = await self.aget_state(config)
+        return await super().abulk_update_state(config, self._completed(supersteps, state.values))
 
-    def _with_first_states(self, supersteps: Steps) -> Steps:
-        """Studio sends an edited input this way."""
-        return [
-            [
-                each._replace(values=self._with_first_state(each.values)) if each.as_node == START else each
-                for each in (StateUpdate(*update) for update in step)
-            ]
-            for step in supersteps
-        ]
+    def _completed(self, supersteps: Steps, state: dict[str, Any]) -> Steps:
+        """An edit drops the next nodes. Edges name theirs again, but tool nodes have none."""
+        onward = {each["at"] for each in state.get("active", {}).values()} & self.nodes.keys()
+
+        def completed(update: StateUpdate) -> StateUpdate:
+            if update.as_node == START:  # Studio sends an edited input this way
+                return update._replace(values=self._with_first_state(update.values))
+            if onward and isinstance(update.values, dict) and update.as_node in (None, *self.nodes):
+                return update._replace(values=Command(update=update.values, goto=sorted(onward)))  # type: ignore[arg-type]
+            return update
+
+        return [[completed(StateUpdate(*update)) for update in step] for step in supersteps]
 
     def _with_first_state(self, input: Any) -> Any:
         """It names a run, which the first node then creates. If LangGraph resumes instead, it goes unused."""

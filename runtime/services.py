@@ -4,7 +4,6 @@ import asyncio
 import os
 import weakref
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
@@ -59,7 +58,7 @@ class Services:
             {model.name for model in _models_of(self.deployed) if self._given_for(model) is not None}
         )
         self.closings = 0
-        self._at_work: dict[asyncio.Timeout, tuple[asyncio.AbstractEventLoop, Future[None], int]] = {}
+        self._at_work: dict[asyncio.Timeout, tuple[asyncio.AbstractEventLoop, int]] = {}
         self._plans = {compiled.text.digest: compiled.plan}
         self._models: dict[tuple[Any, ...], Model] = {}
         self._graphs: dict[tuple[Plan, bool], Any] = {}
@@ -154,12 +153,10 @@ class Services:
     @asynccontextmanager
     async def running(self, run: ActiveRun, closings: int | None = None) -> AsyncIterator[None]:
         """Around all work on a run. Raises ClosedError if `close` stops it, or has since `closings` was read."""
-        ended: Future[None] = Future()
-        ended.set_running_or_notify_cancel()
         stopper = asyncio.timeout(None if closings in (None, self.closings) else 0)
         try:
             async with stopper:
-                self._at_work[stopper] = asyncio.get_running_loop(), ended, os.getpid()
+                self._at_work[stopper] = asyncio.get_running_loop(), os.getpid()
                 try:
                     yield
                 finally:
@@ -170,7 +167,6 @@ class Services:
             raise ClosedError(f"run {run.record.id} was stopped, because its flow was closed") from None
         finally:
             del self._at_work[stopper]
-            ended.set_result(None)
 
     def known_plan(self, run: RunRecord) -> Plan | None:
         return self._plans.get(run.flow_digest)
@@ -215,13 +211,14 @@ class Services:
         self.closings += 1
         await self.let_go(list(self.owners))
         stopping = []
-        for stopper, (loop, ended, process) in self._at_work.copy().items():
+        for stopper, (loop, process) in self._at_work.copy().items():
             if process != os.getpid():  # it is from before a fork, and stays with the parent
                 continue
             with suppress(RuntimeError):  # its loop has closed
                 loop.call_soon_threadsafe(stop, stopper)
-                stopping += [ended] if loop is not blocked and loop.is_running() else []
-        await asyncio.gather(*map(asyncio.wrap_future, stopping))
+                stopping += [stopper] if loop is not blocked and loop.is_running() else []
+        while any(stopper in self._at_work for stopper in stopping):
+            await asyncio.sleep(0.01)  # they may be on other loops
         await self.shared.wait_for_late_writes()
         await _disconnect(self._plans, self._models)
         self.database.close()

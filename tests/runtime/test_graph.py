@@ -307,3 +307,13 @@ def test_a_refused_answer_does_not_count_for_whoever_invokes_the_thread_next(pro
     assert (graph.invoke(answer, ben)["output"], project.paid()) == ("done", [899])
     with pytest.raises(handrail.InputError, match="thread_id"):
         graph.invoke({"input": "go"})
+
+
+def test_a_run_goes_on_after_its_messages_are_edited_behind_a_tool_node(project):
+    graph = project.one_agent().graph
+    project.script(
+        "clerk", call("order.query", order_id="A"), call("payment.refund", order_id="A", amount=5), say()
+    )
+    graph.invoke({"input": "go"}, CONFIG, interrupt_after=["clerk.tools"])
+    graph.update_state(CONFIG, {"messages": [("user", "and hurry")]})
+    assert (graph.invoke(None, CONFIG)["output"], project.paid()) == ("done", [5])
