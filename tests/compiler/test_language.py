@@ -274,6 +274,7 @@ def test_a_person_answers_for_one_failed_item_and_the_rest_are_not_redone(projec
     assert len(project.model.requests) == 3
 
 
+@pytest.mark.databases("sqlite")
 def test_for_each_over_500_items_survives_a_kill_without_redoing_finished_items(project):
     project.write(
         "flow.yaml",

@@ -26,7 +26,7 @@ def assert_replays(project, flow, run):
     return outcome.same
 
 
-@pytest.mark.databases
+@pytest.mark.databases("postgres")
 def test_it_shows_the_first_difference_of_an_edited_flow_and_saves_a_scenario(project):
     project.example("refund")
     request = project.json(

@@ -37,7 +37,11 @@ def write(project, scenarios, flow=FLOW):
 def test_every_shipped_flow_has_scenarios_that_take_all_its_routes(project):
     shutil.copytree(ROOT / "flows", "flows")
     shutil.copytree(ROOT / "cli/starter", "flows/starter")
-    flows = [path for path in project.folder.glob("flows/*/*.yaml") if len(path.suffixes) == 1]
+    flows = [
+        path
+        for path in project.folder.glob("flows/*/*.yaml")
+        if len(path.suffixes) == 1 and path.stem != "rules"
+    ]
     assert len(project.json("test", "--all-routes")["files"]) == len(flows) == 6
 
 

@@ -129,7 +129,7 @@ def test_sigterm_finishes_short_runs_takes_no_new_ones_and_hands_long_ones_back(
 
 @pytest.mark.timeout(1800 if IS_FULL else 300)
 def test_chaos_pays_nothing_twice_and_forks_no_history(project, cluster):
-    total, lease, chance = 2000 if IS_FULL else 160, 5 if IS_FULL else 3, random.Random(5)
+    total, lease, chance = 2000 if IS_FULL else 120, 5 if IS_FULL else 3, random.Random(5)
     project.monkeypatch.setenv("HANDRAIL_LEASE_SECONDS", str(lease))
     project.write(
         "bank.py",

@@ -275,7 +275,7 @@ def test_a_keys_file_is_read_as_it_was_typed_and_its_mistakes_are_named_without_
         assert secret not in str(raised.value)
 
 
-@pytest.mark.databases
+@pytest.mark.databases("postgres")
 def test_requests_generated_from_the_openapi_document_get_no_500_and_documented_answers(project):
     server, request_id = waiting_run(project)
     project.script("clerk", say())

@@ -20,7 +20,7 @@ def start(client, run_id, **more):
     return response.json()
 
 
-@pytest.mark.databases
+@pytest.mark.databases("postgres")
 def test_a_run_is_started_once_followed_caught_up_with_and_decided(project):
     project.one_agent("gate.wait, payment.refund")
     project.script(
