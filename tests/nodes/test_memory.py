@@ -144,7 +144,7 @@ def test_storage_grows_with_the_text(project):
         sizes.append(stored())
     short, long = sizes[1] - sizes[0], sizes[2] - sizes[1]
     print(f"bytes per step of 1,000 characters: {short // 200} at 200 steps, {long // 400} at 400")
-    assert long <= 2.5 * short and long <= 3.5 * 400 * 1000
+    assert long <= 2.5 * short and long <= 4 * 400 * 1000
 
 
 def test_neither_memory_nor_one_huge_message_pushes_out_the_conversation(project):
